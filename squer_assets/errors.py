@@ -1,0 +1,54 @@
+"""Errors that are shown to people as a message, without a traceback."""
+
+import os
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+# A password in a URL, or an API key, whole or as services echo it with its middle masked.
+_SECRET_SHAPE = re.compile(r"(?<=://)[^/\s@]+:[^/\s@]+(?=@)|\bsk-[\w*-]{8,}")
+
+
+class SquerError(Exception):
+    """Something went wrong, and the message says what."""
+
+
+class InputError(SquerError):
+    """A project file or an argument is wrong. Raised before any paid call."""
+
+
+class SettingError(InputError):
+    """One setting is wrong. `path` leads to it, so that its file and line can be named."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest one that does."""
+    names = {candidate.casefold(): candidate for candidate in known}
+    message = f"unknown {kind} {name!r}"
+    if nearest := get_close_matches(name.casefold(), names, n=1):
+        return f"{message}; did you mean {names[nearest[0]]!r}?"
+    return f"{message}; choose from {', '.join(sorted(names.values())[:30])}" if names else message
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise InputError(
+                f"{module} is not installed. Install SQUER with its {extra!r} extra: "
+                f'in its checkout, run pip install ".[{extra}]"'
+            )
+
+
+def redact(text: str, *secrets: str | None) -> str:
+    """Mask `secrets`, and anything else that looks like one, in text about to be shown or kept."""
+    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    for secret in (*secrets, *(value.strip() for value in named if len(value) >= 8)):
+        if secret:
+            text = text.replace(secret, "[redacted]")
+    return _SECRET_SHAPE.sub("[redacted]", text)
