@@ -1,0 +1,123 @@
+"""The one interface that every metric has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import AfterValidator
+
+from squer_assets.hashing import digest
+from squer_assets.registry import Plugin, Registry
+
+Floats = NDArray[np.float64]
+Direction = Literal["higher", "lower"]
+PATTERN_SECONDS = 2  # for one pattern on one output
+
+
+def _compiles(pattern: str) -> str:
+    import regex
+
+    try:
+        regex.compile(pattern)
+    except regex.error as error:
+        raise ValueError(f"not a valid pattern: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Answers to score, a list entry each. All samples of a case are in one batch."""
+
+    outputs: list[str]
+    references: list[list[str]]  # the accepted answers
+    case_ids: list[str]
+    data: list[Any]  # what the model returned beside its text, or None
+    columns: Mapping[str, list[Any]]  # the case's columns that the metric `needs`
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def take(self, rows: Sequence[int]) -> "Batch":
+        def pick(values: list[Any]) -> list[Any]:
+            return [values[row] for row in rows]
+
+        columns = {name: pick(values) for name, values in self.columns.items()}
+        return Batch(
+            pick(self.outputs), pick(self.references), pick(self.case_ids), pick(self.data), columns
+        )
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One value for each answer. None or NaN skips it, and `reasons` says why."""
+
+    values: ArrayLike | Sequence[float | None]
+    parts: Mapping[str, ArrayLike] = field(default_factory=dict)
+    reasons: Sequence[str | None] | None = None
+    stats: ArrayLike | None = None  # a row for each answer, which `aggregate` gets for `values`
+
+
+class Metric(Plugin):
+    """Subclass it, set `name`, write `compute`, and declare settings as pydantic fields."""
+
+    version: ClassVar[str] = "1"
+    direction: ClassVar[Direction] = "higher"
+    part_directions: ClassVar[Mapping[str, Direction]] = {}  # where a part's is not the metric's
+    bounds: ClassVar[tuple[float, float] | None] = None
+    needs: ClassVar[tuple[str, ...]] = ("reference",)
+
+    extract: Pattern | None = None
+
+    def compute(self, batch: Batch) -> Scores | Sequence[float | None]:
+        raise NotImplementedError("a metric needs a `compute` method")
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        """A total for each row of `weights` (resamples × answers) over `stats` (answers × k)."""
+        totals: Floats = weights @ stats[:, 0] / weights.sum(axis=1)
+        return totals
+
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it needs with its settings. A case that lacks one is skipped."""
+        return self.needs
+
+    @property
+    def is_mean(self) -> bool:
+        return type(self).aggregate is Metric.aggregate
+
+    @property
+    def full_version(self) -> str:
+        """The declared version, and a hash of the settings and of a custom metric's source."""
+        settings = self.model_dump(mode="json", exclude_defaults=True)
+        return f"{self.version}+{digest(self.name, settings, self.source_hash, length=8)}"
+
+
+class PairMetric(Metric):
+    """Compares an output with one reference. Of several, the best counts, with its parts."""
+
+    bounds = (0.0, 1.0)
+
+    def compare(self, outputs: list[str], references: list[str]) -> Scores:
+        raise NotImplementedError
+
+    def compute(self, batch: Batch) -> Scores:
+        counts = np.array([len(references) for references in batch.references])
+        owner = np.repeat(np.arange(len(batch)), counts)
+        pairs = self.compare(
+            [batch.outputs[row] for row in owner.tolist()],
+            [reference for references in batch.references for reference in references],
+        )
+        values = np.asarray(pairs.values, dtype=float)
+        ranked = np.lexsort((-values if self.direction == "higher" else values, owner))  # NaN last
+        best = ranked[np.cumsum(counts) - counts]
+        parts = {name: np.asarray(part)[best] for name, part in pairs.parts.items()}
+        reasons = pairs.reasons and [pairs.reasons[pair] for pair in best.tolist()]
+        return Scores(values[best], parts, reasons)
+
+
+METRICS: Registry[Metric] = Registry("metric")
+register_metric = METRICS.register

@@ -1,0 +1,59 @@
+"""Count what pairs of token lists share, for a whole batch at once."""
+
+from array import array
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from squer_assets.metrics.base import Floats
+
+
+class TokenPairs:
+    """Outputs and their references, with every token turned into an integer."""
+
+    def __init__(self, outputs: pl.Series, references: pl.Series) -> None:
+        both = pl.concat([outputs, references])
+        sizes = both.list.len().to_numpy().astype(np.int64)
+        tokens = both.explode(empty_as_null=False).cast(pl.Categorical(pl.Categories.random()))
+        self.count = len(outputs)
+        self.lengths = sizes.reshape(2, self.count)
+        self.ids = tokens.to_physical().to_numpy().astype(np.int64)
+        self.vocabulary = int(self.ids.max(initial=0)) + 1
+        self.text_of = np.repeat(np.arange(len(both)), sizes)
+
+    def ngram_f(self, n: int) -> Floats:
+        """The F-score of shared n-grams, each counted as often as both sides have it."""
+        grams, text_of, kinds = self.ids, self.text_of, self.vocabulary
+        for step in range(1, n):
+            grams = grams[:-1] * self.vocabulary + self.ids[step:]
+            kinds *= self.vocabulary
+            if kinds * self.vocabulary * self.count >= 2**61:  # renumber before keys overflow
+                distinct, grams = np.unique(grams, return_inverse=True)
+                kinds = len(distinct) + 1
+        if n > 1:
+            within = text_of[: len(grams)] == text_of[n - 1 :]
+            grams, text_of = grams[within], text_of[: len(grams)][within]
+        side, pair = np.divmod(text_of, self.count)
+        keys, counts = np.unique((pair * kinds + grams) * 2 + side, return_counts=True)
+        both = np.flatnonzero(keys[:-1] >> 1 == keys[1:] >> 1)
+        shared = np.minimum(counts[both], counts[both + 1])
+        hits = np.bincount((keys[both] >> 1) // kinds, weights=shared, minlength=self.count)
+        return self._f(hits, n)
+
+    def subsequence_f(self) -> Floats:
+        """The F-score of the longest common subsequence."""
+        from rapidfuzz.distance import LCSseq
+        from rapidfuzz.process import cpdist
+
+        flat = array("q", self.ids.tobytes())
+        texts = [flat[a:b] for a, b in pairwise([0, *np.cumsum(self.lengths).tolist()])]
+        hits = cpdist(texts[: self.count], texts[self.count :], scorer=LCSseq.similarity)
+        return self._f(hits, 1)
+
+    def _f(self, hits: NDArray[Any], n: int) -> Floats:
+        total = np.maximum(self.lengths - (n - 1), 0).sum(axis=0)
+        scores: Floats = 2.0 * hits / np.maximum(total, 1)
+        return scores
