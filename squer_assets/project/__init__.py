@@ -1,0 +1,56 @@
+"""Read and validate a project's folders."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dotenv import load_dotenv
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.metrics import Metric, create_metrics
+from squer_assets.project.models import Model, Models, yaml_files
+from squer_assets.project.plugins import load_plugins
+from squer_assets.project.suite import Suite
+from squer_assets.starter import project_root
+from squer_assets.yamlfile import reading
+
+
+class Project:
+    """The project's files as they are now. Make a new one to see edits."""
+
+    def __init__(self, folder: Path | str = ".") -> None:
+        self.root = project_root(folder)
+        with reading(self.root / ".env"):
+            load_dotenv(self.root / ".env", encoding="utf-8-sig")
+        self.models = Models(self.root)
+        self.problems = [*load_plugins(self.root), *self.models.problems]
+        self.suite_paths = {path.stem: path for path in yaml_files(self.root / "datasets")}
+
+    def suite(self, name: str) -> Suite:
+        if name not in self.suite_paths:
+            raise InputError(unknown("suite", name, self.suite_paths))
+        suite = Suite(self.suite_paths[name])
+        for index, model in enumerate(suite.spec.models):
+            with self._naming_problems(), suite.file.at("models", index):
+                self.models.check_known(model)
+        if suite.spec.baseline not in (None, *suite.spec.models):
+            with suite.file.at("baseline"):
+                raise InputError(unknown("baseline", suite.spec.baseline or "", suite.spec.models))
+        return suite
+
+    def model(self, name: str) -> Model:
+        with self._naming_problems():
+            return self.models.get(name)
+
+    def metrics(self, suite: Suite) -> dict[str, Metric]:
+        with self._naming_problems(), suite.file.at("metrics"):
+            return create_metrics(suite.spec.metrics)
+
+    @contextmanager
+    def _naming_problems(self) -> Iterator[None]:
+        """A name may be unknown because the file that defines it did not load."""
+        try:
+            yield
+        except InputError as error:
+            causes = [f"This file did not load: {problem}" for problem in self.problems]
+            raise InputError("\n".join([str(error), *causes])) from None

@@ -1,0 +1,106 @@
+"""The project's models: the entries of providers/*.yaml."""
+
+import re
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from squer_assets.errors import InputError, SettingError, unknown
+from squer_assets.providers import PROVIDERS, Provider, create_provider
+from squer_assets.registry import Settings
+from squer_assets.yamlfile import YamlFile, label
+
+
+class Wording(Settings):
+    """The part of a model's entry that replaces the suite's."""
+
+    prompt: str | None = None
+    system: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: Provider
+    wording: Wording
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")])
+
+
+def check_name(name: str) -> str:
+    """Names become Dagster partition keys, which cannot hold every character."""
+    if not re.fullmatch(r"\w[\w .:/@+-]*", name) or "..." in name:
+        raise InputError(f"{name!r}: a model's name may hold letters, digits, spaces and _-.:/@+")
+    return name
+
+
+class Models:
+    """Entries are validated when they are asked for, so a bad one stops only its own suites."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.problems: list[str] = []
+        self.homes: dict[str, list[YamlFile]] = {}
+        for path in yaml_files(root / "providers"):
+            try:
+                file = YamlFile(path)
+            except InputError as error:
+                self.problems.append(str(error))
+                continue
+            for name in file.data:
+                self.homes.setdefault(name, []).append(file)
+
+    def check_known(self, name: str) -> None:
+        provider, _, model = check_name(name).partition(":")
+        if name not in self.homes and not (model and provider in PROVIDERS.classes):
+            inline = [f"{known}:{model}" for known in PROVIDERS.classes if model]
+            raise InputError(unknown("model", name, [*self.homes, *inline]))
+
+    def get(self, name: str) -> Model:
+        self.check_known(name)
+        entry = self._entry(name)
+        wording = {key: entry.pop(key) for key in Wording.model_fields if key in entry}
+        with self.at(name):
+            return Model(create_provider(entry, self.root), Wording.parse(wording))
+
+    def at(self, name: str) -> AbstractContextManager[None]:
+        """Give an InputError raised inside the block the place of this model's entry."""
+        return self.homes[name][0].at(name) if name in self.homes else nullcontext()
+
+    def recorded_columns(self) -> list[str]:
+        """The columns of case files that recorded models read."""
+        entries = []
+        for name in self.homes:
+            try:
+                entries.append(self._entry(name))
+            except InputError:
+                continue
+        return [
+            str(entry.get("column", "output"))
+            for entry in entries
+            if entry.get("provider") == "recorded" and not entry.get("path")
+        ]
+
+    def _entry(self, name: str, chain: tuple[str, ...] = ()) -> dict[str, Any]:
+        if name not in self.homes:
+            provider, _, model = name.partition(":")
+            return {"provider": provider, "model": model}
+        file, *others = self.homes[name]
+        with file.at(name):
+            if others:
+                raise InputError(f"{name!r} is also defined in {label(others[0].path)}")
+            if not isinstance(file.data[name], dict):
+                raise InputError(f"{name}: expected settings, as in {{provider: openai, model: …}}")
+            entry = dict(file.data[name])
+            if "extends" not in entry:
+                return entry
+            parent, chain = str(entry.pop("extends")), (*chain, name)
+            if parent in chain:
+                raise SettingError(f"a circle of extends: {' > '.join(chain)}", "extends")
+            self.check_known(parent)
+        base = self._entry(parent, chain)
+        if isinstance(base.get("params"), dict) and isinstance(entry.get("params"), dict):
+            entry["params"] = {**base["params"], **entry["params"]}
+        return {**base, **entry}

@@ -1,0 +1,71 @@
+"""Load the project's own Python: metrics/*.py and providers/*.py."""
+
+import importlib
+import sys
+import traceback
+import types
+from pathlib import Path
+from typing import Any
+
+from squer_assets.errors import redact
+from squer_assets.hashing import digest, file_digest
+from squer_assets.metrics import METRICS
+from squer_assets.providers import PROVIDERS
+from squer_assets.registry import Registry
+from squer_assets.yamlfile import label
+
+_PREFIX = "squer_project_"
+_REGISTRIES: list[Registry[Any]] = [METRICS, PROVIDERS]
+_roots: set[str] = set()
+
+
+def load_plugins(root: Path) -> list[str]:
+    """Run each file afresh. Returns what went wrong, which concerns only the suites that use it."""
+    sys.path[:] = [str(root), *(entry for entry in sys.path if entry not in _roots)]
+    _roots.add(str(root))
+    _forget_modules()
+    for registry in _REGISTRIES:
+        for cls in registry:
+            if cls.__module__.startswith(_PREFIX):
+                del registry.classes[cls.name]
+    problems = []
+    for path in sorted([*root.glob("metrics/[!_.]*.py"), *root.glob("providers/[!_.]*.py")]):
+        try:
+            _load(path)
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+            line = lines[-1] if lines else getattr(error, "lineno", 1)
+            problems.append(redact(f"{label(path)}:{line}: {type(error).__name__}: {error}"))
+    return problems
+
+
+def _load(path: Path) -> None:
+    module = types.ModuleType(f"{_PREFIX}{path.parent.name}_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    source = path.read_bytes()
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
+    finally:
+        helpers = sorted(map(file_digest, _forget_modules()))
+    for registry in _REGISTRIES:
+        for cls in registry:
+            if cls.__module__ == module.__name__:
+                cls.source_hash = digest(source.splitlines(), helpers)
+
+
+def _forget_modules() -> list[Path]:
+    """Drop the project's modules, so that a long-lived process never runs outdated code."""
+    importlib.invalidate_caches()
+    forgotten = {}
+    for name, module in list(sys.modules.items()):
+        top = name.partition(".")[0]
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        starts = tuple(f"{root}/{top}{end}" for root in _roots for end in ("/", ".py"))
+        if top != "squer_assets" and file.startswith(starts):
+            forgotten[name] = Path(file)
+    packages = {name.partition(".")[0] for name in forgotten}
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
+    return [path for path in forgotten.values() if path.exists()]

@@ -1,0 +1,53 @@
+"""Line a recorded model's answers up with the cases."""
+
+from pathlib import Path
+
+import polars as pl
+
+from squer_assets.errors import InputError
+from squer_assets.project.cases import ROLES, Cases, cases_from
+from squer_assets.project.suite import Suite
+from squer_assets.project.tables import as_text, loose, read_table
+from squer_assets.providers.recorded import Recorded
+from squer_assets.yamlfile import label
+
+
+def recorded_answers(root: Path, suite: Suite, cases: Cases, model: Recorded) -> pl.Series:
+    """For each case, its samples as a JSON list."""
+    if model.path:
+        rows = _from_file(root / model.path, suite, cases, model.column)
+    else:
+        rows = pl.DataFrame({"case_id": cases.ids, "answer": cases.column(model.column)})
+    answer = pl.col("answer").fill_null("null")
+    if suite.spec.samples > 1:  # a list holds a case's samples, and so do rows that share an id
+        answer = pl.when(answer.str.starts_with("[")).then(answer.str.slice(1).str.head(-1))
+        answer = answer.otherwise(pl.col("answer").fill_null("null"))
+    grouped = rows.group_by("case_id").agg(answers=answer.str.join(","))
+    lined_up = cases.ids.to_frame().join(grouped, on="case_id", how="left", maintain_order="left")
+    return "[" + lined_up["answers"].fill_null("") + "]"
+
+
+def _from_file(path: Path, suite: Suite, cases: Cases, column: str) -> pl.DataFrame:
+    """Join on the id column or, where the cases have none, on input and context."""
+    named = {role: name for role, name in suite.roles.items() if isinstance(name, str)}
+    table = read_table(path, [column, *ROLES, *named.values()])
+    present = {loose(name) for name in table.cells.columns}
+    roles = {role: name for role, name in named.items() if loose(name) in present}
+    raw = Cases(table.lines, table.cells)
+    try:
+        answers = raw.column(column)
+    except InputError as error:
+        raise InputError(f"{label(path)}: {error}") from None
+    id_column = roles.get("id", "id")
+    if loose(id_column) not in present and loose(roles.get("input", "input")) not in present:
+        raise InputError(f"{label(path)} needs the column {named.get('id', 'id')!r}, to join on")
+    if suite.spec.samples > 1 and loose(id_column) in present:
+        ids = as_text(raw.column(id_column)).str.strip_chars()
+    else:
+        ids = cases_from(table, roles).ids
+    if not ids.is_in(cases.ids.implode()).any():
+        raise InputError(
+            f"{label(path)} has none of the ids of {suite.name}: "
+            f"it starts with {ids[0]!r}, and the cases with {cases.ids[0]!r}"
+        )
+    return pl.DataFrame({"case_id": ids, "answer": answers})

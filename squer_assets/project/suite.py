@@ -1,0 +1,74 @@
+"""A suite: one YAML file in datasets/."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from squer_assets.errors import InputError
+from squer_assets.project.cases import ROLES, Cases, cases_from
+from squer_assets.project.tables import Table, read_table
+from squer_assets.registry import Settings
+from squer_assets.yamlfile import YamlFile, label
+
+
+def _listed(value: Any) -> Any:
+    """`models: small` means `[small]`, and a bare `models:` means none."""
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    return [str(item) if type(item) is int else item for item in items]
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Columns(Settings):
+    id: str | None = None
+    input: str | None = None
+    reference: str | list[str] | None = None
+    context: str | list[str] | None = None
+
+
+class SuiteSpec(Settings):
+    version: str
+    cases: str
+    sheet: str | None = None
+    description: str | None = None
+    models: Names = Field(default_factory=list)
+    metrics: Annotated[list[Any], BeforeValidator(_listed)] = Field(default_factory=list)
+    columns: Columns = Field(default_factory=Columns)
+    prompt: str | None = None
+    system: str | None = None
+    baseline: str | None = None
+    slices: Names = Field(default_factory=list)
+    samples: int = Field(1, ge=1, le=1000)
+    budget_usd: float | None = Field(None, ge=0)
+    max_calls: int | None = Field(None, ge=0)
+
+    @field_validator("version")
+    @classmethod
+    def _semantic(cls, version: str) -> str:
+        if not re.fullmatch(r"((0|[1-9][0-9]*)\.){2}(0|[1-9][0-9]*)", version):
+            raise ValueError(f"{version!r} is not of the form MAJOR.MINOR.PATCH, such as 1.10.0")
+        return version
+
+
+class Suite:
+    def __init__(self, path: Path) -> None:
+        self.name = path.stem
+        if not re.fullmatch(r"\w[\w .-]*", self.name) or "..." in self.name:
+            raise InputError(
+                f"{label(path)}: a suite's name may hold letters, digits, spaces, '_', '-' and '.'"
+            )
+        self.file = YamlFile(path)
+        with self.file.at():
+            self.spec = SuiteSpec.parse(self.file.data)
+        self.roles: dict[str, Any] = self.spec.columns.model_dump(exclude_none=True)
+        self.cases_path = path.parent / self.spec.cases
+        self.lock_path = path.with_suffix(".lock")
+
+    def read(self, also_expected: list[str]) -> tuple[Table, Cases]:
+        named = [name for source in self.roles.values() for name in _listed(source)]
+        expected = [*ROLES, *named, *self.spec.slices, *also_expected]
+        table = read_table(self.cases_path, expected, self.spec.sheet)
+        return table, cases_from(table, self.roles)
