@@ -1,0 +1,26 @@
+select
+    run_id,
+    scores.suite,
+    scores.case_id,
+    scores.sample,
+    scores.metric,
+    scores.value,
+    scores.status,
+    scores.reason,
+    scores.dataset_version,
+    scores.dataset_hash,
+    scores.prompt_hash,
+    scores.model,
+    coalesce(scores.model_version, runs.model_version) as model_version,
+    scores.temperature,
+    scores.seed,
+    scores.metric_version,
+    scores.judge_version,
+    scores.judge_model,
+    runs.git_commit,
+    runs.started_at,
+    runs.is_latest,
+    runs.is_current,
+    runs.manifest_path
+from {{ ref('runs') }} as runs
+join {{ ref('scores') }} as scores using (run_id)

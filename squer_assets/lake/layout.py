@@ -1,0 +1,52 @@
+"""Where the lake's files lie, and their columns. This is the stored format."""
+
+import json
+from pathlib import Path
+
+from squer_assets.errors import InputError
+
+FORMAT = 1
+FOLDER = "lakehouse"
+
+
+def _columns(text: str) -> dict[str, str]:
+    """`name` is text, and `name:type` anything else."""
+    return {name: kind or "text" for name, _, kind in (c.partition(":") for c in text.split())}
+
+
+_LINEAGE = """suite dataset_version dataset_hash model model_version prompt_hash
+    temperature:float seed:int"""
+_REPLY = """status output data reasoning model_version system_fingerprint latency_ms:float
+    input_tokens:int output_tokens:int cached_tokens:int cost_usd:float"""
+
+# A file of a table is a *part*: TABLE/SUITE/PART.parquet. Views show it once a commit names it.
+TABLES = {
+    "cases": _columns("""part suite dataset_version dataset_hash case_id
+        input reference context fields json_columns:texts"""),
+    "outputs": _columns(f"""part run_id suite model case_id sample:int {_REPLY} spent_usd:float
+        is_reused:bool error is_rejected:bool request_key started_at:time is_fresh:bool"""),
+    "scores": _columns(f"""part run_id {_LINEAGE} case_id sample:int metric metric_version
+        judge_version judge_model value:float status reason stats:floats"""),
+    "slices": _columns("""part run_id suite model metric metric_version direction slice slice_value
+        n:int n_cases:int coverage:float value:float ci_low:float ci_high:float method"""),
+    "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
+    "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
+        git_commit started_at:time asked_at:time committed_at:time is_trial:bool
+        n_cases:int n_answers:int n_errors:int n_empty:int n_refused:int n_cut_off:int n_reused:int
+        input_tokens:int output_tokens:int cost_usd:float spent_usd:float cost_per_1k_usd:float
+        latency_p95_ms:float cases_part outputs_part scores_parts:texts slices_part
+        manifest_path results_path"""),
+}
+# Not a view: what was paid for, by model fingerprint, for any later run to reuse.
+ANSWERS = _columns(f"request_key paid_by answered_at:float {_REPLY}")
+
+
+def check_format(lake: Path) -> bool:
+    """Whether the lake exists. One that this release cannot read is refused."""
+    try:
+        found = json.loads((lake / "format.json").read_text())["format"]
+    except FileNotFoundError:
+        return False
+    if found != FORMAT:
+        raise InputError(f"{lake} has format {found} and this SQUER reads {FORMAT}. Upgrade SQUER.")
+    return True

@@ -1,0 +1,55 @@
+-- The lake's views. {table} stands for all the Parquet files of a table.
+-- Each view names the commits first: files are listed in that order, and a commit is written after
+-- its parts, so every commit that a query sees has its rows.
+
+create view runs as
+with newest as (
+    select * exclude (part) replace (max(asked_at) over (partition by run_id) as asked_at)
+    from {commits}
+    qualify row_number() over (partition by run_id order by revision desc, committed_at desc) = 1
+)
+select
+    *,
+    not is_trial and row_number() over (
+        partition by suite, dataset_version, model, is_trial order by asked_at desc, committed_at desc
+    ) = 1 as is_latest,
+    not is_trial and row_number() over (
+        partition by suite, model, is_trial order by asked_at desc, committed_at desc
+    ) = 1 as is_current
+from newest;
+
+create view cases as
+select c.* exclude (part, json_columns) replace (c.fields::json as fields)
+from (
+    select arg_max(cases_part, created_at) as part
+    from {snapshots}
+    group by suite, dataset_version, dataset_hash
+) as shown
+join {cases} as c using (part);
+
+create view outputs as
+select o.* exclude (part, is_rejected, started_at, is_fresh) replace (o.data::json as data)
+from (select outputs_part as part from runs) as shown
+join {outputs} as o using (part);
+
+create view scores as
+select s.* exclude (part)
+from (select unnest(scores_parts) as part from runs) as shown
+join {scores} as s using (part);
+
+create view scores_history as
+select s.* exclude (part), shown.revision, shown.is_superseded
+from (
+    select part, min(revision) as revision, max(revision) < max(newest) as is_superseded
+    from (
+        select unnest(scores_parts) as part, revision, max(revision) over (partition by run_id) as newest
+        from {commits}
+    )
+    group by part
+) as shown
+join {scores} as s using (part);
+
+create view slices as
+select s.* exclude (part)
+from (select slices_part as part from runs) as shown
+join {slices} as s using (part);
