@@ -1,0 +1,43 @@
+"""The `squer` command. Each command imports what it needs, so that the quick ones stay quick."""
+
+import os
+import sys
+
+import typer
+
+from squer_assets.cli import evaluate, project, query
+from squer_assets.errors import InputError, SquerError
+from squer_assets.report.text import printable
+
+app = typer.Typer(
+    help="Is this model good enough to ship, and better than the last one?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    project.init,
+    evaluate.run,
+    evaluate.plan,
+    project.bump,
+    query.sql,
+    query.explain,
+    project.metrics,
+    project.ui,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (SquerError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 3
+    except SystemExit as stop:
+        if stop.code != 130:
+            raise
+        status = 130
+    sys.stdout.flush()
+    os._exit(status) if status == 130 else sys.exit(status)  # Ctrl-C waits for no thread

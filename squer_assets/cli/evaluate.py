@@ -1,0 +1,118 @@
+"""Commands that evaluate, or say what evaluating would take."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, say
+from squer_assets.report.text import dollars
+
+Suites = Annotated[
+    list[str] | None,
+    typer.Argument(help="SUITE, or SUITE@VERSION for an earlier one. Default: all."),
+]
+Models = Annotated[list[str] | None, typer.Option("--model", help="Only this model. Repeatable.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="A trial on this many sampled cases.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Ask the models again, and add a run.")]
+
+
+@contextmanager
+def _prints_aside() -> Iterator[None]:
+    """Standard output is for results: what users' own code prints goes to standard error."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+
+
+def run(
+    suites: Suites = None,
+    models: Models = None,
+    limit: Limit = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Cells that run at once.")] = 8,
+    fresh: Fresh = False,
+    budget: Annotated[float | None, typer.Option(min=0, help="Dollars to spend at most.")] = None,
+    max_calls: Annotated[int | None, typer.Option(min=0, help="Calls to make at most.")] = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Evaluate each suite's models. Answers that are already stored are reused."""
+    from squer_assets import launch
+    from squer_assets.cli.closing import print_results
+    from squer_assets.cli.progress import live_progress
+
+    try:
+        with _prints_aside(), live_progress() as watch:
+            result = launch.run(
+                suites or [],
+                models=models or [],
+                limit=limit,
+                fresh=fresh,
+                jobs=jobs,
+                budget_usd=budget,
+                max_calls=max_calls,
+                watch=watch,
+            )
+    except KeyboardInterrupt:
+        say("Stopped. The answers that arrived are kept, and the same command resumes.", aside=True)
+        raise typer.Exit(130) from None
+    if form is Format.table:
+        print_results(result.outcomes)
+    else:
+        print_rows(result.table.columns, result.table.rows(), form)
+        for outcome in result.outcomes:
+            for note in outcome.report.notes if outcome.report else ():
+                say(f"{outcome.plan.cell.label}: {note}", aside=True)
+    sys.stdout.flush()
+    for label, failure in result.failures.items():
+        say(f"error: {label}: {failure}", aside=True)
+    if result.exit_code:
+        say("Incomplete. The same command resumes, and repeats no answered call.", aside=True)
+    raise typer.Exit(result.exit_code)
+
+
+def plan(
+    suites: Suites = None,
+    models: Models = None,
+    limit: Limit = None,
+    fresh: Fresh = False,
+    form: FormatOption = Format.table,
+) -> None:
+    """Show the calls that `run` would make and reuse, and their cost. It makes none."""
+    from squer_assets.pipeline.cell import Asking
+    from squer_assets.pipeline.plan import estimate_cost, make_plans, without_repeats
+    from squer_assets.project import Project
+
+    with _prints_aside():
+        plans = without_repeats(
+            make_plans(Project(), suites or [], models or [], Asking(limit, fresh))
+        )
+    header = ["suite", "dataset_version", "model", "calls", "reused", "estimated_cost_usd"]
+    rows = [
+        (
+            p.cell.suite.name,
+            p.cell.eval_set.version,
+            p.cell.model,
+            len(p.calls),
+            p.reused,
+            estimate_cost(p),
+        )
+        for p in plans
+    ]
+    if form is not Format.table:
+        return print_rows(header, rows, form)
+    costs = [row[5] for row in rows if row[5] is not None]
+    total = dollars(sum(costs)) + " + unknown" * (len(costs) < len(rows)) if costs else "unknown"
+    shown = [
+        [*row[:3], f"{row[3]:,}", f"{row[4]:,}", "unknown" if row[5] is None else dollars(row[5])]
+        for row in rows
+    ]
+    sums = (f"{sum(row[3] for row in rows):,}", f"{sum(row[4] for row in rows):,}", total)
+    header = ["suite", "version", "model", "calls", "reused", "estimated cost"]
+    print_table(header, [*shown, ["total", "", "", *sums]], right={3, 4, 5})

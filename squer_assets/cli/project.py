@@ -1,0 +1,82 @@
+"""Commands that make, change or open a project."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from squer_assets.cli.output import Format, FormatOption, print_rows, say
+
+
+class Part(StrEnum):
+    major = "major"
+    minor = "minor"
+    patch = "patch"
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    source: Annotated[Path | None, typer.Option("--from", help="Your file of cases.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="As in openai:gpt-5.5. Repeatable.")
+    ] = None,
+    input_: Annotated[str | None, typer.Option("--input", help="The column to send.")] = None,
+    reference: Annotated[str | None, typer.Option(help="The column of right answers.")] = None,
+) -> None:
+    """Start a project: the example, or one around your own file."""
+    from squer_assets.project import scaffold
+
+    roles = {role: name for role, name in {"input": input_, "reference": reference}.items() if name}
+    say(f"Created {scaffold.init(folder.resolve(), source, model or [], roles)}.")
+    say(f"Next: {'' if folder.resolve() == Path.cwd() else f'cd {folder} && '}squer run")
+
+
+def bump(suite: str, part: Annotated[Part, typer.Argument()] = Part.minor) -> None:
+    """Freeze a suite's cases, as they are now, under its next version."""
+    from squer_assets.pipeline import eval_sets
+    from squer_assets.project import Project
+
+    bumped = eval_sets.bump(Project(), suite, part.value)
+    say(f"{suite} {bumped.suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
+
+
+def metrics(form: FormatOption = Format.table) -> None:
+    """List the metrics, the project's own among them."""
+    from squer_assets.metrics import METRICS, Metric
+    from squer_assets.project import Project
+
+    for problem in Project().problems if Path("datasets").is_dir() else []:
+        say(f"warning: {problem}", aside=True)
+    rows = [
+        [
+            metric.name,
+            metric.direction,
+            ", ".join(metric.needs),
+            ", ".join(name for name in metric.model_fields if name not in Metric.model_fields),
+            (metric.__doc__ or "").strip().partition("\n")[0],
+        ]
+        for metric in METRICS
+    ]
+    print_rows(["name", "direction", "needs", "settings", "description"], rows, form)
+
+
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
+    """Open the Dagster UI, with the sensor that evaluates each version bump."""
+    from squer_assets.defs.instance import dagster_home
+    from squer_assets.starter import own_or_starter, project_root
+
+    root = project_root(".")
+    environment = {
+        **os.environ,
+        "DAGSTER_HOME": str(dagster_home(root)),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PYTHONWARNINGS": "ignore",
+    }
+    workspace = own_or_starter(root, "workspace.yaml")
+    say(f"The UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
+    sys.stdout.flush()
+    options = ["-w", str(workspace), "-h", "127.0.0.1", "-p", str(port), "--log-level", "error"]
+    os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", *options], environment)

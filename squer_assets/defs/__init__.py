@@ -1,0 +1,1 @@
+"""Thin Dagster assets, checks, jobs and sensors over pipeline/."""

@@ -1,0 +1,210 @@
+"""The partitioned assets. The four of a cell share one step, and any one can run alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import polars as pl
+from pydantic import Field
+
+from squer_assets.defs import metadata
+from squer_assets.defs.partitions import CELLS, EVAL_SETS
+from squer_assets.errors import InputError, SquerError
+from squer_assets.hashing import digest
+from squer_assets.lake.store import Lake
+from squer_assets.pipeline.attempts import stored_attempt
+from squer_assets.pipeline.cell import Asking, Cell
+from squer_assets.pipeline.commit import commit, history, summary
+from squer_assets.pipeline.eval_sets import EvalSet, freeze, load_eval_set
+from squer_assets.pipeline.generate import Progress, generate
+from squer_assets.pipeline.plan import check_ready, plan_cell
+from squer_assets.pipeline.score import score
+from squer_assets.pipeline.slice import slice_scores
+from squer_assets.project import Project
+from squer_assets.providers.limits import Caps
+from squer_assets.report.results import run_report
+
+UNATTENDED_BUDGET_USD = 5.0
+UNATTENDED_MAX_CALLS = 10_000
+
+
+@dataclass
+class Session:
+    """What a run works on. The CLI hands over the cell that it has already read and checked."""
+
+    root: Path
+    cell: Cell | None = None
+    caps: Caps | None = None
+    progress: Progress = field(default_factory=Progress)
+    run_id: str | None = None  # the lake's, once there is one
+    failure: str | None = None
+    problems: list[str] = field(default_factory=list)  # with the SQL models
+
+
+class CellConfig(dg.Config):
+    fresh: bool = Field(False, description="Ask the model again, and add a run.")
+    budget_usd: float | None = Field(None, description="Spend at most this much.")
+    max_calls: int | None = Field(None, description="Make at most this many calls.")
+    unattended: bool = Field(
+        False, description="Hold all cells of the version to the suite's caps."
+    )
+
+
+def _spec(name: str, upstream: str, table: str, description: str) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        name,
+        deps=[upstream],
+        description=description,
+        metadata=metadata.column_schema(table),
+        group_name="evaluation",
+        kinds={"parquet"},
+        partitions_def=CELLS,
+        skippable=True,
+    )
+
+
+def _eval_set_event(eval_set: EvalSet) -> dg.AssetMaterialization:
+    return dg.AssetMaterialization(
+        "eval_sets",
+        partition=eval_set.key,
+        metadata=metadata.eval_set_facts(eval_set),
+        tags={"dagster/data_version": eval_set.hash},
+    )
+
+
+@dg.asset(
+    partitions_def=EVAL_SETS,
+    group_name="evaluation",
+    kinds={"parquet"},
+    metadata=metadata.column_schema("cases"),
+    required_resource_keys={"session"},
+)
+def eval_sets(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    """The cases of a suite's version, frozen by their hash. In SQL: `cases`."""
+    root = context.resources.session.root
+    try:
+        eval_set = load_eval_set(Project(root), context.partition_key)
+        freeze(Lake(root), eval_set)
+    except SquerError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+    facts = metadata.eval_set_facts(eval_set)
+    return dg.MaterializeResult(metadata=facts, data_version=dg.DataVersion(eval_set.hash))
+
+
+@dg.multi_asset(
+    specs=[
+        _spec(
+            "provider_outputs", "eval_sets", "outputs", "The model's answers. In SQL: `outputs`."
+        ),
+        _spec(
+            "metric_scores", "provider_outputs", "scores", "Each answer's scores. In SQL: `scores`."
+        ),
+        _spec(
+            "slice_tables",
+            "metric_scores",
+            "slices",
+            "Totals with 95% intervals. In SQL: `slices`.",
+        ),
+        _spec("run_manifests", "slice_tables", "commits", "The committed run. In SQL: `runs`."),
+    ],
+    can_subset=True,
+    required_resource_keys={"session"},
+)
+def evaluate_cell(context: dg.AssetExecutionContext, config: CellConfig) -> Iterator[Any]:
+    session: Session = context.resources.session
+    try:
+        if cell := session.cell or _load(context, config, session):
+            yield from _steps(context, cell, session)
+    except (SquerError, OSError) as error:
+        session.failure = str(error)
+        raise dg.Failure(session.failure, allow_retries=False) from None
+
+
+def _load(context: dg.AssetExecutionContext, config: CellConfig, session: Session) -> Cell | None:
+    """The cell of a run that the UI or the sensor launched."""
+    assert isinstance(context.partition_key, dg.MultiPartitionKey)
+    keys = context.partition_key.keys_by_dimension
+    project = Project(session.root)
+    suite = project.suite(keys["eval_set"].partition("@")[0])
+    if keys["model"] not in suite.spec.models:
+        message = f"{suite.name} does not list the model {keys['model']}, so it is not asked."
+        if "dagster/backfill" not in context.run.tags:
+            raise InputError(message)
+        context.log.warning(message)
+        return None
+    record = context.instance.get_run_record_by_id(context.run.run_id)
+    since = 0 if config.unattended or not record else record.create_timestamp.timestamp()
+    eval_set = load_eval_set(project, keys["eval_set"])
+    cell = Cell(project, eval_set, keys["model"], Asking(fresh=config.fresh, since=since))
+    budget, calls, ledger = config.budget_usd, config.max_calls, context.run.run_id
+    if config.unattended:
+        budget, calls, ledger = suite.spec.budget_usd, suite.spec.max_calls, digest(eval_set.key)
+    if dg.AssetKey("provider_outputs") in context.selected_asset_keys:
+        check_ready(plan_cell(cell, history(cell.lake, suite.name)), budget)
+    if config.unattended:
+        budget = UNATTENDED_BUDGET_USD if budget is None else budget
+        calls = UNATTENDED_MAX_CALLS if calls is None else calls
+    if budget is not None or calls is not None:
+        session.caps = Caps(cell.lake.work / f"{ledger}.caps", budget, calls)
+    return cell
+
+
+def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> Iterator[Any]:
+    selected = {key.to_user_string() for key in context.selected_asset_keys}
+    lake, suite = cell.lake, cell.suite.name
+
+    def made(asset: str, version: str, facts: dict[str, Any]) -> Any:
+        if cell.asking.limit:  # a trial shows in the asset's events, and fills no partition
+            return dg.AssetObservation(asset, partition=context.partition_key, metadata=facts)
+        return dg.MaterializeResult(
+            asset_key=asset, metadata=facts, data_version=dg.DataVersion(version)
+        )
+
+    if "provider_outputs" in selected:
+        _see_to_eval_set(context, cell)
+        attempt = generate(cell, session.caps, session.progress)
+        facts = metadata.run_facts(summary(cell, attempt))
+        yield made("provider_outputs", attempt.part, {"run_id": attempt.run_id, **facts})
+    else:
+        attempt = stored_attempt(cell)
+    if "metric_scores" in selected:
+        parts = list(score(cell, attempt).values())
+        counts = lake.read("scores", suite, parts).group_by("metric", "metric_version", "status")
+        table = counts.agg(scores=pl.len()).sort("metric", "status").collect()
+        rows = {"dagster/partition_row_count": int(table["scores"].sum())}
+        yield made("metric_scores", digest(parts), {**rows, "scores": metadata.preview(table)})
+    if "slice_tables" in selected:
+        part = slice_scores(cell, attempt)
+        slices = lake.read("slices", suite, [part]).collect().to_dicts()
+        yield made("slice_tables", part, {"results": metadata.results_table(slices)})
+    if "run_manifests" in selected:
+        entry = commit(cell, attempt)
+        session.run_id = attempt.run_id
+        report = run_report(lake, entry, history(lake, suite))
+        facts = {
+            "results": metadata.results_table(report.totals),
+            **{row["metric"]: row["value"] for row in report.totals if "." not in row["metric"]},
+            **metadata.run_facts(entry),
+            **({"notes": "\n".join(report.notes)} if report.notes else {}),
+            "run_id": attempt.run_id,
+            "manifest": dg.MetadataValue.path(lake.root / entry["manifest_path"]),
+        }
+        yield made("run_manifests", entry["slices_part"], facts)
+    if attempt.errors and "provider_outputs" in selected:
+        raise dg.Failure(
+            f"{attempt.errors:,} answers are missing. Materialize the cell again to retry them.",
+            allow_retries=False,
+        )
+
+
+def _see_to_eval_set(context: dg.AssetExecutionContext, cell: Cell) -> None:
+    """One run cannot hold assets of one and of two dimensions, so a cell reports its eval set."""
+    if cell.asking.limit:
+        return
+    freeze(cell.lake, cell.eval_set)
+    wanted = dg.AssetRecordsFilter(dg.AssetKey("eval_sets"), asset_partitions=[cell.eval_set.key])
+    with cell.lake.lock("report", cell.eval_set.key):
+        if not context.instance.fetch_materializations(wanted, limit=1).records:
+            context.instance.report_runless_asset_event(_eval_set_event(cell.eval_set))

@@ -1,0 +1,42 @@
+"""Dagster's SQLite storage, on engines that are kept.
+
+The stock classes make an engine, a connection and a compiled statement for each query, and a
+database for each run. That is most of the time of a small run.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy
+from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
+from dagster._core.storage.runs import SqliteRunStorage
+
+
+def _engine(url: str) -> sqlalchemy.Engine:
+    engine = sqlalchemy.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
+    # With a write-ahead log, NORMAL survives any crash of a process, and never corrupts.
+    sqlalchemy.event.listen(
+        engine, "connect", lambda db, _: db.execute("pragma synchronous=normal")
+    )
+    return engine
+
+
+class _KeptEngine:
+    _conn_string: str
+
+    @cached_property
+    def engine(self) -> sqlalchemy.Engine:
+        return _engine(self._conn_string)
+
+    def connect(self) -> Any:
+        return self.engine.begin()
+
+    _connect = connect
+
+
+class EventLog(_KeptEngine, ConsolidatedSqliteEventLogStorage):
+    pass
+
+
+class Runs(_KeptEngine, SqliteRunStorage):
+    pass

@@ -1,0 +1,70 @@
+"""Decide whether a cell is done, resumes its last run, or starts a new one."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from squer_assets.errors import SquerError
+from squer_assets.pipeline.cell import Cell
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One set of outputs of a run. Retrying the run's errors makes the next attempt."""
+
+    key: str
+    generation: int
+    number: int
+    is_fresh: bool = False
+    errors: int = 0
+    rejected: int = 0
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.key}-{self.generation}"
+
+    @property
+    def part(self) -> str:
+        return f"{self.run_id}-{self.number}"
+
+
+def outputs_of(cell: Cell, attempt: Attempt) -> pl.LazyFrame:
+    return cell.lake.read("outputs", cell.suite.name, [attempt.part])
+
+
+def last_attempt(cell: Cell) -> Attempt | None:
+    parts = cell.lake.parts("outputs", cell.suite.name, f"{cell.key}-")
+    if not parts:
+        return None
+    generation, number = max(tuple(map(int, part.split("-")[1:])) for part in parts)
+    counts = outputs_of(cell, Attempt(cell.key, generation, number)).select(
+        pl.col("is_fresh").first(),
+        errors=(pl.col("status") == "error").sum(),
+        rejected=pl.col("is_rejected").sum(),
+    )
+    return Attempt(cell.key, generation, number, **counts.collect().row(0, named=True))
+
+
+def stored_attempt(cell: Cell) -> Attempt:
+    if attempt := last_attempt(cell):
+        return attempt
+    raise SquerError(f"{cell.label} has no answers yet. Materialize provider_outputs first.")
+
+
+def next_attempt(cell: Cell, last: Attempt | None) -> Attempt | None:
+    """The attempt that is due after `last`, if any."""
+    fresh = cell.asking.fresh and not cell.is_recorded
+    if last is None:
+        return Attempt(cell.key, 1, 1, fresh)
+    written = cell.lake.path("outputs", cell.suite.name, last.part).stat().st_mtime
+    if fresh:  # it resumes only a fresh run, and only while a retry can mend something
+        is_due = not (
+            last.is_fresh and (last.errors > last.rejected or written > cell.asking.since)
+        )
+    else:
+        is_due = not (cell.provider.is_reusable or last.errors or written > cell.asking.since)
+    if is_due:
+        return Attempt(cell.key, last.generation + 1, 1, fresh)
+    if last.errors and not cell.is_recorded:
+        return Attempt(cell.key, last.generation, last.number + 1, last.is_fresh)
+    return None

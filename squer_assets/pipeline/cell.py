@@ -1,0 +1,158 @@
+"""A cell of the grid: one eval set and one model, with all that decides its run."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.hashing import digest
+from squer_assets.lake.store import Lake
+from squer_assets.pipeline.eval_sets import EvalSet
+from squer_assets.project import Project
+from squer_assets.project.cases import is_blank, records
+from squer_assets.project.prompt import Prompt
+from squer_assets.project.recorded import recorded_answers
+from squer_assets.project.slices import slice_members
+from squer_assets.providers import Request
+from squer_assets.providers.recorded import Recorded
+
+_AHEAD = 2_000  # requests rendered at a time
+
+
+@dataclass(frozen=True)
+class Asking:
+    """How a cell was asked for."""
+
+    limit: int | None = None
+    fresh: bool = False
+    # A run finished after this time will do, even where a new one is otherwise due. So two
+    # processes that start one cell together pay for it once.
+    since: float = float("inf")
+
+
+class Cell:
+    """Making one checks the suite, the model and the cases against each other."""
+
+    def __init__(self, project: Project, eval_set: EvalSet, model: str, asking: Asking) -> None:
+        self.project, self.eval_set, self.model, self.asking = project, eval_set, model, asking
+        self.asked_at = time.time()
+        self.lake = Lake(project.root)
+        self.suite = suite = eval_set.suite
+        self.samples = suite.spec.samples
+        self.cases = eval_set.cases.sample(asking.limit) if asking.limit else eval_set.cases
+        self.metrics = project.metrics(suite)
+        for index, (name, metric) in enumerate(self.metrics.items()):
+            with suite.file.at("metrics", index):
+                for column in metric.columns():
+                    self._require(column, f"{name} needs it")
+        with suite.file.at("slices"):
+            self.slices = slice_members(self.cases, suite.spec.slices)
+        entry = project.model(model)
+        self.provider = entry.provider
+        self.is_recorded = isinstance(self.provider, Recorded)
+        with project.models.at(model):
+            self.settings = self.provider.fingerprint()
+            self.case_columns = self._case_columns()
+        wording, spec = entry.wording, suite.spec
+        is_own = wording.prompt is not None or wording.system is not None
+        with project.models.at(model) if is_own else suite.file.at("prompt"):
+            system = spec.system if wording.system is None else wording.system
+            self.prompt = Prompt(wording.prompt or spec.prompt, system)
+            variables = [] if self.is_recorded else sorted(self.prompt.variables)
+            self.prompt_columns = {
+                name: self._require(name, "the prompt needs it") for name in variables
+            }
+        if "input" in variables and (blank := is_blank(self.prompt_columns["input"])).any():
+            where = eval_set.where(self.cases.ids[blank.arg_true()[0]])
+            raise InputError(f"{where}: this case has no input")
+        if variables and "input" in self.cases.cells.columns:  # it may hold the earlier turns
+            self.prompt_columns["input"] = self.cases.column("input")
+        self.fingerprint = digest(self.settings)
+
+    @property
+    def label(self) -> str:
+        return f"{self.eval_set.key} {self.model}"
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for one set of requests. Each of its runs is KEY-1, KEY-2 and so on."""
+        return digest(
+            [self.eval_set.key, self.eval_set.hash, self.asking.limit, self.samples],
+            [self.model, self.fingerprint, self.prompt.hash],
+            self.cases.hashes_of(self.prompt_columns),
+            self._case_hashes,
+            length=12,
+        )
+
+    @property
+    def model_version(self) -> str:
+        if self.is_recorded:
+            label = self.provider.model or "recorded"
+            return f"{label}@{self.provider.version or self._case_hashes['answers'][:12]}"
+        return self.provider.model_version
+
+    @cached_property
+    def grid(self) -> pl.DataFrame:
+        """A row for each answer: its case's `row` and id, its sample and its request's key."""
+        rows = pl.int_range(len(self.cases), dtype=pl.UInt32, eager=True).alias("row")
+        samples = pl.int_range(self.samples, eager=True).to_frame("sample")
+        grid = pl.DataFrame([rows, self.cases.ids]).join(
+            samples, how="cross", maintain_order="left_right"
+        )
+        if self.is_recorded:
+            return grid.with_columns(request_key=pl.lit(None, pl.String))
+        keys = [
+            pl.Series(
+                [
+                    digest(
+                        self.fingerprint, request.messages, request.case, request.sample, length=32
+                    )
+                    for request in self.requests(chunk)
+                ]
+            )
+            for chunk in grid.with_columns(request_key=pl.lit("")).iter_slices(_AHEAD)
+        ]
+        return grid.with_columns(request_key=pl.concat(keys))
+
+    def requests(self, wanted: pl.DataFrame) -> Iterator[Request]:
+        """The requests for rows of the `grid`, rendered a few at a time."""
+        for chunk in wanted.iter_slices(_AHEAD):
+            variables = records(self.prompt_columns, chunk["row"])
+            cases = records(self.case_columns, chunk["row"])
+            rows = chunk.select("case_id", "sample", "request_key").iter_rows()
+            for (case_id, sample, key), values, case in zip(rows, variables, cases, strict=True):
+                try:
+                    messages = [] if self.is_recorded else self.prompt.render(values)
+                except Exception as error:
+                    where = self.eval_set.where(case_id)
+                    raise InputError(f"{where}: cannot fill in the prompt: {error}") from None
+                yield Request(messages, case, sample, key)
+
+    @cached_property
+    def _case_hashes(self) -> dict[str, str]:
+        return {name: self.cases.hash_of(cells) for name, cells in self.case_columns.items()}
+
+    def _require(self, name: str, why: str) -> pl.Series:
+        try:
+            return self.cases.column(name)
+        except InputError as error:
+            if name not in ("input", "reference", "context"):
+                raise InputError(f"{error} ({why})") from None
+            columns = [column for column in self.cases.cells.columns if column != "id"]
+            raise InputError(
+                f"{unknown('column', name, columns)} ({why}; `columns: {{{name}: NAME}}` picks one)"
+            ) from None
+
+    def _case_columns(self) -> dict[str, pl.Series]:
+        """What the provider sees of a case: never the reference, nor other models' answers."""
+        if isinstance(self.provider, Recorded):
+            answers = recorded_answers(self.project.root, self.suite, self.cases, self.provider)
+            return {"answers": answers}
+        if not self.provider.reads_case:
+            return {}
+        hidden = {"reference", *self.eval_set.recorded, *self.cases.holding_reference}
+        names = [*self.cases.cells.columns, *self.cases.aliases]
+        return self.cases.select(name for name in names if self.cases.locate(name)[0] not in hidden)

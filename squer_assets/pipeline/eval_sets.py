@@ -1,0 +1,188 @@
+"""An eval set: the cases of one version of a suite, from its file or from the lake."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.hashing import digest
+from squer_assets.lake.store import Lake
+from squer_assets.project import Project, versions
+from squer_assets.project.cases import Cases
+from squer_assets.project.suite import Suite
+from squer_assets.project.tables import CHUNK, Table, as_text, encode
+from squer_assets.yamlfile import label
+
+_TEXTS = ("input", "reference", "context")
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    suite: Suite
+    version: str
+    hash: str
+    cases: Cases
+    recorded: list[str]  # the columns that recorded models read, which may change freely
+    table: Table | None = None  # None for an earlier version, which comes from the lake
+
+    @property
+    def key(self) -> str:
+        return f"{self.suite.name}@{self.version}"
+
+    @property
+    def part(self) -> str:
+        return f"{self.version}-{digest(self.hash, self.cases.hashes)}"
+
+    def where(self, case_id: str) -> str:
+        row = (self.cases.ids == case_id).arg_true()[0]
+        return self.table.where(row) if self.table else f"{self.key}, case {case_id}"
+
+
+def _recorded_in(cases: Cases, names: list[str]) -> list[str]:
+    columns = []
+    for name in names:
+        try:
+            columns.append(cases.locate(name)[0])
+        except InputError:
+            continue  # a model of another suite
+    return columns
+
+
+def _read(project: Project, suite: Suite, version: str) -> EvalSet:
+    names = project.models.recorded_columns()
+    table, cases = suite.read(names)
+    recorded = _recorded_in(cases, names)
+    return EvalSet(suite, version, versions.Frozen.of(cases, recorded).hash, cases, recorded, table)
+
+
+def load_eval_set(project: Project, reference: str) -> EvalSet:
+    """`SUITE` or `SUITE@VERSION`. Other cases under a frozen version are refused."""
+    name, _, version = reference.partition("@")
+    suite, lake = project.suite(name), Lake(project.root)
+    if version and version != suite.spec.version:
+        return _earlier(project, suite, version)
+    found = _read(project, suite, suite.spec.version)
+    if not (frozen := versions.read_lock(suite).get(found.version)):
+        return found
+    if changes := frozen.changes(found.cases, found.recorded):
+        if before := _newest_snapshot(lake, suite.name, found.version, frozen.hash):
+            changes += _changed_cases(_stored(lake, suite, before), found)
+        command = f"squer bump {name if ' ' not in name else repr(name)}"
+        raise InputError(
+            f"{label(suite.cases_path)} no longer holds the cases of {name} {found.version}: "
+            f"{'; '.join(changes)}.\nRun `{command}` to make them a new version."
+        )
+    return EvalSet(suite, found.version, frozen.hash, found.cases, found.recorded, found.table)
+
+
+def _changed_cases(before: Cases, after: EvalSet) -> list[str]:
+    compared = (set(before.cells.columns) & set(after.cases.cells.columns)) - set(after.recorded)
+    old, new = (cases.cells.select(sorted(compared)) for cases in (before, after.cases))
+    kept = new.join(old, on="id", how="semi")
+    groups = {
+        "added": new.join(old, on="id", how="anti"),
+        "removed": old.join(new, on="id", how="anti"),
+        "edited": kept.join(old, on=new.columns, how="anti", nulls_equal=True),
+    }
+    return [
+        f"{len(rows):,} {verb} ({', '.join(as_text(rows['id']).head(3))}{', …' * (len(rows) > 3)})"
+        for verb, rows in groups.items()
+        if len(rows)
+    ]
+
+
+def bump(project: Project, name: str, part: versions.Part) -> EvalSet:
+    """Freeze the suite's cases, as they are now, under its next version."""
+    suite = project.suite(name)
+    bumped = _read(project, suite, versions.next_version(suite, part))
+    freeze(Lake(project.root), bumped)
+    versions.write_version(suite, bumped.version)
+    return bumped
+
+
+def freeze(lake: Lake, eval_set: EvalSet) -> None:
+    """Record the version in the lock file, and its cases in the lake."""
+    if eval_set.table is None:
+        return
+    suite, cases = eval_set.suite, eval_set.cases
+    identity = {"dataset_version": eval_set.version, "dataset_hash": eval_set.hash}
+    with lake.lock("freeze", suite.name):
+        columns = versions.Frozen.of(cases, eval_set.recorded).columns
+        versions.freeze(
+            suite, eval_set.version, versions.Frozen(eval_set.hash, len(cases), columns)
+        )
+        if not lake.has("cases", suite.name, eval_set.part):
+            lake.write("cases", suite.name, eval_set.part, _snapshot(cases), **identity)
+        if _newest_snapshot(lake, suite.name, eval_set.version, eval_set.hash) != eval_set.part:
+            entry = {"suite": suite.name, "cases_part": eval_set.part, **identity}
+            lake.append("snapshots", {**entry, "created_at": datetime.now(UTC)})
+
+
+def json_object(columns: dict[str, pl.Expr]) -> pl.Expr:
+    """Columns of JSON text as one JSON object a row."""
+    members = [
+        pl.lit(f"{json.dumps(name, ensure_ascii=False)}:") + text.fill_null("null")
+        for name, text in columns.items()
+    ]
+    return "{" + pl.concat_str(members, separator=",") + "}" if members else pl.lit("{}")
+
+
+def extra_fields(cases: Cases) -> pl.Expr:
+    """The columns without a role, as one JSON object."""
+    names = enumerate(cases.cells.columns)
+    return json_object({name: pl.nth(i) for i, name in names if name not in ("id", *_TEXTS)})
+
+
+def _snapshot(cases: Cases) -> pl.LazyFrame:
+    """Text is stored as text, and `json_columns` names the roles that hold anything else."""
+    roles = [role for role in _TEXTS if role in cases.cells.columns]
+    flags = [pl.when(~pl.col(role).str.starts_with('"')).then(pl.lit(role)) for role in roles]
+    return cases.cells.lazy().select(
+        case_id=cases.ids,
+        fields=extra_fields(cases),
+        json_columns=pl.concat_list(flags).list.drop_nulls() if flags else None,
+        **{role: as_text(cases.cells[role]) for role in roles},
+    )
+
+
+def _snapshots(lake: Lake, suite: str) -> list[dict[str, Any]]:
+    return lake.read("snapshots", suite).sort("created_at").collect().to_dicts()
+
+
+def _newest_snapshot(lake: Lake, suite: str, version: str, dataset_hash: str) -> str | None:
+    newest = {
+        (entry["dataset_version"], entry["dataset_hash"]): entry["cases_part"]
+        for entry in _snapshots(lake, suite)
+    }
+    return newest.get((version, dataset_hash))
+
+
+def _earlier(project: Project, suite: Suite, version: str) -> EvalSet:
+    lake = Lake(project.root)
+    newest = {entry["dataset_version"]: entry for entry in _snapshots(lake, suite.name)}
+    if version not in newest:
+        raise InputError(
+            f"{suite.name}: {unknown('version', version, [*newest, suite.spec.version])}"
+        )
+    cases = _stored(lake, suite, newest[version]["cases_part"])
+    recorded = _recorded_in(cases, project.models.recorded_columns())
+    return EvalSet(suite, version, newest[version]["dataset_hash"], cases, recorded)
+
+
+def _stored(lake: Lake, suite: Suite, part: str) -> Cases:
+    rows = lake.read("cases", suite.name, [part]).collect()
+    chunks = []
+    for chunk in rows.iter_slices(CHUNK):
+        fields = [json.loads(text) for text in chunk["fields"]]
+        columns = {"id": encode(chunk["case_id"])}
+        for role in _TEXTS:
+            if rows[role].null_count() < len(rows):
+                is_json = chunk["json_columns"].list.contains(role)
+                columns[role] = chunk[role].zip_with(is_json, encode(chunk[role]))
+        columns |= {name: encode(row[name] for row in fields) for name in fields[0]}
+        chunks.append(pl.DataFrame(columns))
+    aliases = {name: role for role, name in suite.roles.items() if isinstance(name, str)}
+    return Cases(rows["case_id"], pl.concat(chunks), aliases)

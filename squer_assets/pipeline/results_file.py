@@ -1,0 +1,57 @@
+"""A run's JSONL file: a line for each answer, with its case, its scores and its lineage."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+from squer_assets.pipeline.attempts import Attempt, outputs_of
+from squer_assets.pipeline.cell import Cell
+from squer_assets.pipeline.eval_sets import extra_fields, json_object
+from squer_assets.pipeline.score import lineage, score_parts, with_rows
+
+_KEY = ["case_id", "sample"]
+_ANSWER = (
+    "model_version status output reasoning error latency_ms input_tokens output_tokens cost_usd"
+)
+_LINES = 50_000
+
+
+def _members(*columns: str | pl.Expr) -> pl.Expr:
+    """Columns as the members of a JSON object, without its braces."""
+    return pl.struct(*columns).struct.json_encode().str.slice(1).str.head(-1)
+
+
+def write_results(cell: Cell, attempt: Attempt, path: Path) -> None:
+    head = json.dumps(lineage(cell, attempt), ensure_ascii=False, separators=(",", ":"))[:-1]
+    roles = [role for role in ("input", "reference", "context") if role in cell.cases.cells.columns]
+    case = json_object(
+        {**{role: pl.col(role) for role in roles}, "fields": extra_fields(cell.cases)}
+    )
+    scores = cell.lake.read("scores", cell.suite.name, score_parts(cell, attempt).values())
+    one_score = (
+        '"'
+        + pl.col("metric").str.replace_all(r'["\\]', r"\$0")
+        + '":'
+        + pl.struct("value", "status", "reason", "metric_version").struct.json_encode()
+    )
+    with path.open("wb") as file:
+        for start in range(0, len(cell.cases) * cell.samples, _LINES):
+            answers = with_rows(cell, outputs_of(cell, attempt).slice(start, _LINES)).collect()
+            scored = (
+                scores.join(answers.lazy().select(_KEY), on=_KEY, how="semi", maintain_order="left")
+                .group_by(_KEY)
+                .agg(scores=one_score.str.join(","))
+            )
+            cases = cell.cases.cells[answers["row"]].with_columns(id=case)["id"]
+            line = pl.concat_str(
+                pl.lit(head),
+                _members(*_KEY),
+                cases.str.slice(1).str.head(-1),
+                _members(*_ANSWER.split()),
+                '"data":' + pl.col("data").fill_null("null"),
+                '"scores":{' + pl.col("scores").fill_null("") + "}}",
+                separator=",",
+            )
+            lines = answers.join(scored.collect(), _KEY, "left", maintain_order="left").select(line)
+            lines.write_csv(file, include_header=False, quote_style="never")
