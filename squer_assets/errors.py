@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+SECRET_VARIABLES: set[str] = set()  # those that models name with `api_key_env`
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 # A password in a URL, or an API key, whole or as services echo it with its middle masked.
 _SECRET_SHAPE = re.compile(r"(?<=://)[^/\s@]+:[^/\s@]+(?=@)|\bsk-[\w*-]{8,}")
@@ -27,6 +28,12 @@ class SettingError(InputError):
         self.path = path
 
 
+def explain(error: Exception) -> str:
+    if isinstance(error, SquerError):
+        return str(error)
+    return f"cannot write to the lake: {error}. What was already stored is safe."
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that does not exist, with the nearest one that does."""
     names = {candidate.casefold(): candidate for candidate in known}
@@ -45,10 +52,9 @@ def require_extra(extra: str, *modules: str) -> None:
             )
 
 
-def redact(text: str, *secrets: str | None) -> str:
-    """Mask `secrets`, and anything else that looks like one, in text about to be shown or kept."""
-    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    for secret in (*secrets, *(value.strip() for value in named if len(value) >= 8)):
-        if secret:
-            text = text.replace(secret, "[redacted]")
+def redact(text: str) -> str:
+    """Mask keys, and anything that looks like one, in text about to be shown or kept."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and (name in SECRET_VARIABLES or _SECRET_NAME.search(name)):
+            text = text.replace(value.strip(), "[redacted]")
     return _SECRET_SHAPE.sub("[redacted]", text)

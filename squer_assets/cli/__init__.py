@@ -6,7 +6,7 @@ import sys
 import typer
 
 from squer_assets.cli import evaluate, project, query
-from squer_assets.errors import InputError, SquerError
+from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.report.text import printable
 
 app = typer.Typer(
@@ -33,7 +33,7 @@ def main() -> None:
     try:
         app()
     except (SquerError, OSError) as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
+        print(printable(f"error: {explain(error)}"), file=sys.stderr)
         status = 2 if isinstance(error, InputError) else 3
     except SystemExit as stop:
         if stop.code != 130:

@@ -1,7 +1,9 @@
 """Commands that make, change or open a project."""
 
+import glob
 import os
 import sys
+import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -69,9 +71,14 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     from squer_assets.starter import own_or_starter, project_root
 
     root = project_root(".")
+    home = dagster_home(root)
+    if glob.escape(str(home)) != str(home):  # Dagster would not find its settings there
+        link = Path(tempfile.mkdtemp(), "dagster")
+        link.symlink_to(home)
+        home = link
     environment = {
         **os.environ,
-        "DAGSTER_HOME": str(dagster_home(root)),
+        "DAGSTER_HOME": str(home),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "PYTHONWARNINGS": "ignore",
     }

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from squer_assets.defs import metadata
 from squer_assets.defs.partitions import CELLS, EVAL_SETS
-from squer_assets.errors import InputError, SquerError
+from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import stored_attempt
@@ -116,9 +116,11 @@ def evaluate_cell(context: dg.AssetExecutionContext, config: CellConfig) -> Iter
     session: Session = context.resources.session
     try:
         if cell := session.cell or _load(context, config, session):
-            yield from _steps(context, cell, session)
+            for result in _steps(context, cell, session):
+                if not cell.asking.limit:  # a trial's figures must not pass for the partition's
+                    yield result
     except (SquerError, OSError) as error:
-        session.failure = str(error)
+        session.failure = explain(error)
         raise dg.Failure(session.failure, allow_retries=False) from None
 
 
@@ -138,7 +140,8 @@ def _load(context: dg.AssetExecutionContext, config: CellConfig, session: Sessio
     since = 0 if config.unattended or not record else record.create_timestamp.timestamp()
     eval_set = load_eval_set(project, keys["eval_set"])
     cell = Cell(project, eval_set, keys["model"], Asking(fresh=config.fresh, since=since))
-    budget, calls, ledger = config.budget_usd, config.max_calls, context.run.run_id
+    budget, calls = config.budget_usd, config.max_calls
+    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
     if config.unattended:
         budget, calls, ledger = suite.spec.budget_usd, suite.spec.max_calls, digest(eval_set.key)
     if dg.AssetKey("provider_outputs") in context.selected_asset_keys:
@@ -156,8 +159,6 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
     lake, suite = cell.lake, cell.suite.name
 
     def made(asset: str, version: str, facts: dict[str, Any]) -> Any:
-        if cell.asking.limit:  # a trial shows in the asset's events, and fills no partition
-            return dg.AssetObservation(asset, partition=context.partition_key, metadata=facts)
         return dg.MaterializeResult(
             asset_key=asset, metadata=facts, data_version=dg.DataVersion(version)
         )
@@ -185,7 +186,11 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
         report = run_report(lake, entry, history(lake, suite))
         facts = {
             "results": metadata.results_table(report.totals),
-            **{row["metric"]: row["value"] for row in report.totals if "." not in row["metric"]},
+            **{
+                row["metric"]: round(row["value"], 4)
+                for row in report.totals
+                if "." not in row["metric"] and row["value"] is not None
+            },
             **metadata.run_facts(entry),
             **({"notes": "\n".join(report.notes)} if report.notes else {}),
             "run_id": attempt.run_id,

@@ -8,6 +8,7 @@ from typing import Any
 
 import dagster as dg
 import yaml
+from dagster._core.instance.ref import InstanceRef
 
 from squer_assets.files import locked, write_text
 from squer_assets.lake.store import Lake
@@ -41,8 +42,12 @@ def dagster_home(root: Path) -> Path:
 
 def open_instance(root: Path) -> dg.DagsterInstance:
     home = dagster_home(root)
+    # Dagster reads the file's path as a glob, and would miss it under a folder such as "[old]".
+    file = home / "dagster.yaml"
+    config = yaml.safe_load(file.read_text()) if file.exists() else None
+    overrides = {**(config or {}), "telemetry": {"enabled": False}}
     with Lake(root).lock("dagster"):  # two processes must not both create its tables
-        return dg.DagsterInstance.from_config(str(home))
+        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(home), overrides=overrides))
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def sql_assets(root: Path) -> list[dg.AssetsDefinition]:
             # The lake's views show a run once its manifest is committed.
             deps={"run_manifests" if ref in LAKE_VIEWS else ref for ref in refs},
             description=described.description if described else None,
-            group_name="staging" if models.paths[name].parent.name == "staging" else "marts",
+            group_name="evaluation",
             kinds={"duckdb"},
             code_version=digest(models.sources[name]),
             skippable=True,

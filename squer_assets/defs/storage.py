@@ -4,6 +4,7 @@ The stock classes make an engine, a connection and a compiled statement for each
 database for each run. That is most of the time of a small run.
 """
 
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -40,3 +41,9 @@ class EventLog(_KeptEngine, ConsolidatedSqliteEventLogStorage):
 
 class Runs(_KeptEngine, SqliteRunStorage):
     pass
+
+
+# The UI launches cells as a backfill, which Dagster's daemon looks for every 30 seconds. There is
+# no setting for that, and this is the one module of ours that the daemon loads.
+if _daemon := sys.modules.get("dagster._daemon.controller"):
+    vars(_daemon)["DEFAULT_DAEMON_INTERVAL_SECONDS"] = 2

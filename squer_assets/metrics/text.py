@@ -75,7 +75,7 @@ def words(texts: list[str]) -> pl.Series:
 # for a symbol, because symbols (> + $ and the like) are always kept.
 _MEANINGFUL = [
     (r"(^|[^\w.])\.([0-9])", "${1}0.${2}"),  # .5
-    (r"([0-9])\s*-\s*([0-9])", "${1}−${2}"),  # 5-3
+    (r"([0-9])\s*-\s*([0-9])", "${1}∸${2}"),  # 5-3
     (r"(^|[^\w-])-([\w\p{Sc}(])", "${1}−${2}"),  # -8
     (r"(^|\s)(\w{1,2})-(\.?$|\s)", "${1}${2}−${3}"),  # B-
     (r"([0-9]) \* ([0-9])|(\w)\*(\w)", "${1}${3}∗${2}${4}"),  # 2*3, but not **bold**
@@ -83,7 +83,7 @@ _MEANINGFUL = [
     (r"(\w)#", "${1}♯"),  # C#
 ]
 _GROUPED = r"\b([1-9][0-9]{0,2}),([0-9]{3})(?:,([0-9]{3}))?(?:,([0-9]{3}))?(?:,([0-9]{3}))?\b"
-_TOKEN = rf"[0-9]+(?:[.,:][0-9]+)*|[{_LETTER}--[0-9]]+|{_WORD}|[[\p{{S}}%‰&@/]--`]\p{{M}}*"
+_TOKEN = rf"−?[0-9]+(?:[.,:][0-9]+)*|[{_LETTER}--[0-9]]+|{_WORD}|[[\p{{S}}%‰&@/]--`]\p{{M}}*"
 
 
 def answer_tokens(texts: list[str], articles: Language, fold_arabic: bool) -> pl.Series:
@@ -91,6 +91,7 @@ def answer_tokens(texts: list[str], articles: Language, fold_arabic: bool) -> pl
     folded = text = fold(texts)
     if fold_arabic:
         text = text.str.replace_all("[\u064b-\u065f\u0670]", "").str.replace_all("[أإآٱ]", "ا")
+    text = text.str.replace_all(r"\b(\p{L})\.(\p{L})\b(?:\.(\p{L})\b)?", "${1}${2}${3}")  # U.S.A.
     if articles == "ar":
         text = text.str.replace_all(r"(^|\s)ال(\w\w)", "${1}${2}")
     elif articles != "none":  # only before a word: "A" and "vitamin A" keep their A
@@ -100,7 +101,6 @@ def answer_tokens(texts: list[str], articles: Language, fold_arabic: bool) -> pl
     for pattern, replacement in _MEANINGFUL:
         text = text.str.replace_all(pattern, replacement)
     text = text.str.replace_all(r"(\p{L})'(\p{L})", "${1}${2}")  # don't
-    text = text.str.replace_all(r"\b(\p{L})\.(\p{L})\b(?:\.(\p{L})\b)?", "${1}${2}${3}")  # U.S.A.
     tokens = text.str.extract_all(_TOKEN)
     if (bare := tokens.list.len() == 0).any():  # all punctuation: ":)" is not ":("
         marks = pl.select(pl.when(bare).then(folded).str.extract_all(r"\S")).to_series()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from squer_assets.errors import InputError, SettingError, unknown
+from squer_assets.errors import SECRET_VARIABLES, InputError, SettingError, unknown
 from squer_assets.providers import PROVIDERS, Provider, create_provider
 from squer_assets.registry import Settings
 from squer_assets.yamlfile import YamlFile, label
@@ -49,8 +49,10 @@ class Models:
             except InputError as error:
                 self.problems.append(str(error))
                 continue
-            for name in file.data:
+            for name, entry in file.data.items():
                 self.homes.setdefault(name, []).append(file)
+                if isinstance(entry, dict) and "api_key_env" in entry:
+                    SECRET_VARIABLES.add(str(entry["api_key_env"]))
 
     def check_known(self, name: str) -> None:
         provider, _, model = check_name(name).partition(":")

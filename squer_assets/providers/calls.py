@@ -84,10 +84,10 @@ class Caller:
     async def _admit(self, request: Request) -> tuple[float, int]:
         """Wait for every limit. Returns the dollars and the tokens set aside."""
         async with self.turn:
-            if self.stop:
-                raise self.stop
             await self.throttle.enter()
             tokens = await self.rate.wait(request) if self.rate else 0
+            if self.stop:
+                raise self.stop
             return await self.budget.reserve(request) if self.budget else 0.0, tokens
 
     async def _answer(self, request: Request, ticket: tuple[float, int]) -> None:
@@ -135,6 +135,7 @@ class Caller:
             reply = outcome = await self._send(request)
         except SquerError as error:
             outcome = error
+            self.stop = self.stop or (error if isinstance(error, Stop) else None)
             raise
         finally:
             self.sending.discard(task)

@@ -158,8 +158,8 @@ class OpenAI(ChatProvider):
         """A body as JSON, or as text if it is not. Errors may quote the key, which is masked."""
         text = raw.decode(errors="replace")
         if status != 200:
-            text = redact(text, self.key)
+            text = redact(text)
         try:
             return json.loads(text)
         except ValueError:
-            return redact(text, self.key)
+            return redact(text)

@@ -94,7 +94,7 @@ class Throttle:
         if self.window is None and now >= self.paused_until:  # the first refusal of a wave
             self.window = max(now - self.counted_from + (0 if self.paused_until else wait), 0.001)
             self.counted_from = now
-            self.limit = max(1, self.limit / 2)
+            self.limit = max(1, min(self.limit / 2, self.active + 2))
             self.refusals += 1
         elif retry_after is None:
             return

@@ -1,0 +1,215 @@
+"""The assets and the sensor, in real Dagster runs."""
+
+import os
+import time
+
+import dagster as dg
+import pytest
+from helpers import numbered
+
+from squer_assets.defs.assets import Session
+from squer_assets.defs.instance import open_instance
+from squer_assets.defs.job import definitions
+from squer_assets.defs.partitions import cell_key, listed_cells, register
+from squer_assets.project import Project
+
+STEPS = ["provider_outputs", "metric_scores", "slice_tables", "run_manifests"]
+
+
+class Deployment:
+    """Launches runs as the UI and the daemon do: by partition key, with nothing handed over."""
+
+    def __init__(self, root):
+        self.root, self.instance, self.cursor = root, open_instance(root), None
+
+    def materialize(self, *assets, cell=("qa@1.0.0", "m"), **options):
+        register(self.instance, [*listed_cells(Project(self.root)), cell])
+        job = definitions(Session(self.root)).resolve_job_def("evaluate")
+        return job.execute_in_process(
+            instance=self.instance,
+            partition_key=cell_key(*cell),
+            asset_selection=[dg.AssetKey(name) for name in assets] or None,
+            raise_on_error=False,
+            **options,
+        )
+
+    def tick(self):
+        defs = definitions(Session(self.root))
+        context = dg.build_sensor_context(
+            instance_ref=self.instance.get_ref(), cursor=self.cursor, definitions=defs
+        )
+        tick = defs.resolve_sensor_def("version_bumps").evaluate_tick(context)
+        self.cursor = tick.cursor
+        return tick
+
+    def launch(self, tick):
+        return [
+            self.materialize(cell=tuple(r.partition_key.split("|")), run_config=r.run_config)
+            for r in tick.run_requests
+        ]
+
+
+@pytest.fixture
+def dagster(project):
+    deployment = Deployment(project.root)
+    with deployment.instance:
+        yield deployment
+
+
+def failure_of(result):
+    return result.get_step_failure_events()[0].step_failure_data.error.message
+
+
+def test_each_asset_runs_alone_and_again(served, service, dagster):
+    served.suite(numbered(4, wrong_every=4))
+    assert "provider_outputs first" in failure_of(dagster.materialize("metric_scores"))
+    assert service.requests == []
+    versions = []
+    for name in STEPS * 2:
+        assert served.one("select count(*) from scores") == (4 if len(versions) >= 4 else 0)
+        (event,) = dagster.materialize(name).get_asset_materialization_events()
+        versions.append(event.materialization.tags["dagster/data_version"])
+    assert versions[:4] == versions[4:]
+    assert len(service.requests) == 4
+    assert "| exact\\_match | all | 0.750 | 0.301 to 0.954 | 4 | 100% |" in (
+        event.materialization.metadata["results"].value
+    )
+    assert dagster.instance.get_materialized_partitions(dg.AssetKey("eval_sets")) == {"qa@1.0.0"}
+
+
+def test_the_eval_set_asset_freezes_its_version(served, dagster):
+    served.suite(numbered(4))
+    register(dagster.instance, [("qa@1.0.0", "m")])
+    job = definitions(Session(served.root)).resolve_implicit_global_asset_job_def()
+    result = job.execute_in_process(
+        instance=dagster.instance,
+        partition_key="qa@1.0.0",
+        asset_selection=[dg.AssetKey("eval_sets")],
+    )
+    version = result.get_asset_materialization_events()[0].materialization.tags[
+        "dagster/data_version"
+    ]
+    assert served.one("select distinct dataset_hash from cases") == version
+    assert version in (served.root / "datasets/qa.lock").read_text()
+
+
+def test_a_cli_run_is_in_the_history_with_sql_assets_and_checks(served, dagster):
+    served.suite(numbered(2))
+    served.run()
+    served.run()
+    (run,) = dagster.instance.get_runs()
+    assert (run.is_success, run.tags["dagster/partition"]) == (True, "qa@1.0.0|m")
+    made = {key.to_user_string() for key in dagster.instance.all_asset_keys()}
+    assert {"eval_sets", *STEPS, "leaderboard", "score_lineage", "metric_history"} <= made
+    checks = dagster.materialize().get_asset_check_evaluations()
+    assert len(checks) >= 5
+    assert all(check.passed for check in checks)
+
+
+def test_schema_tests_catch_bad_rows(served, dagster):
+    served.suite(numbered(1))
+    served.write(
+        "dbt_like_sql/mine.sql", "from (values (1, 'a'), (1, 'z'), (null, 'a')) as t(n, kind)"
+    )
+    served.write("dbt_like_sql/kinds.sql", "select 'a' as name")
+    served.write(
+        "dbt_like_sql/schema.yml",
+        """models:
+          - name: mine
+            tests: [{expression: {is_true: n > 0}}]
+            columns:
+              - {name: n, tests: [unique, not_null]}
+              - name: kind
+                tests:
+                  - accepted_values: {values: [a, z]}
+                  - relationships: {to: ref('kinds'), field: name}
+        """,
+    )
+    checks = dagster.materialize().get_asset_check_evaluations()
+    assert {check.check_name: check.metadata["failing rows"].value for check in checks} == {
+        "expression": 0,
+        "unique_n": 1,
+        "not_null_n": 1,
+        "accepted_values_kind": 0,
+        "relationships_kind": 1,
+    }
+
+
+def test_a_cell_that_the_suite_does_not_list_spends_nothing(project, service, dagster):
+    project.models(m=service.model(), dear=service.model(model="dear"))
+    project.suite(numbered(2))
+    assert "does not list" in failure_of(dagster.materialize(cell=("qa@1.0.0", "dear")))
+    assert dagster.materialize(cell=("qa@1.0.0", "dear"), tags={"dagster/backfill": "x"}).success
+    assert service.requests == []
+
+
+def test_the_sensor_launches_a_bump_of_an_evaluated_suite_once(project, service, dagster):
+    project.models(m=service.model(), n=service.model(model="n"))
+    project.suite(numbered(3), models=["m", "n"])
+    project.cli("bump", "qa")
+    project.run(limit=1)
+    project.cli("bump", "qa")
+    assert dagster.tick().run_requests == []
+    assert dagster.instance.get_dynamic_partitions("eval_sets") == ["qa@1.1.0", "qa@1.2.0"]
+    project.run(models="m")
+    assert dagster.tick().run_requests == []
+    project.cli("bump", "qa")
+    tick = dagster.tick()
+    assert dagster.tick().run_requests == []
+    assert [result.success for result in dagster.launch(tick)] == [True, True]
+    assert project.sql("select dataset_version, model from leaderboard") == [
+        ("1.3.0", "m"),
+        ("1.3.0", "n"),
+    ]
+    project.suite(version="1.0.0")
+    assert dagster.tick().run_requests == []
+
+
+def test_the_sensor_skips_bad_files_with_a_reason(served, dagster):
+    for name in ("qa", "broken", "torn"):
+        served.suite(numbered(2), name=name)
+    served.run()
+    served.write("datasets/broken.yaml", "version: 1.1.0\ncases: [")
+    served.suite(name="torn", version="1.1.0")
+    torn = served.write("datasets/torn.jsonl", '{"input": "a", "refer')
+    assert "torn: its files are still being saved" in dagster.tick().skip_message
+    for path in (torn, torn.with_suffix(".yaml")):
+        os.utime(path, (time.time() - 60,) * 2)
+    reasons = dagster.tick().skip_message
+    assert "broken.yaml:2: not valid YAML" in reasons
+    assert "torn.jsonl:1: not valid JSON" in reasons
+    served.cli("bump", "qa")
+    assert [request.partition_key for request in dagster.tick().run_requests] == ["qa@1.1.0|m"]
+
+
+@pytest.mark.parametrize(
+    ("caps", "prices", "calls"),
+    [
+        ({"max_calls": 7}, None, 7),
+        ({"budget_usd": 2}, {"per_call": 0.5}, 4),
+        ({}, {"per_call": 0.5}, 10),
+    ],
+)
+def test_a_bumps_cells_share_their_caps(project, service, dagster, caps, prices, calls):
+    project.models(m=service.model(prices=prices), n=service.model(model="n", prices=prices))
+    project.suite(numbered(1), models=["m", "n"], **caps)
+    project.run()
+    project.cases(numbered(7))
+    project.cli("bump", "qa")
+    service.take()
+    assert not dagster.launch(dagster.tick())[-1].success
+    assert len(service.requests) == calls
+    project.run()
+    assert len(service.requests) == 12
+
+
+def test_the_sensor_does_not_repeat_a_function_that_the_cli_has_just_run(project, dagster):
+    project.write("app.py", "def f(messages, case):\n    return 'x'")
+    project.models(m={"provider": "python", "function": "app:f"})
+    project.suite(numbered(2))
+    project.run()
+    project.cli("bump", "qa")
+    tick = dagster.tick()
+    project.run()
+    assert dagster.launch(tick)[0].success
+    assert project.one("select count(*) from runs") == 2

@@ -1,0 +1,217 @@
+"""Services that fail, throttle or vanish, and processes that are stopped."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from itertools import pairwise
+
+import pytest
+from fake_service import FakeService, echo, failure
+from helpers import numbered, until
+
+from squer_assets.defs.instance import open_instance
+from squer_assets.providers.failures import retry_after
+
+
+def test_three_kinds_of_fault_leave_the_true_score(project, mock):
+    server = mock("--error-rate", 0.05, "--drop-rate", 0.05, "--null-rate", 0.05)
+    project.models(m=server.model())
+    project.suite(numbered(3000, wrong_every=10))
+    assert project.run().table.select("value", "coverage").row(0) == (0.9, 1)
+    stats = server.stats
+    assert min(stats["errors"], stats["dropped"], stats["nulls"]) > 100
+    assert stats["answered"] == 3000
+
+
+def test_retry_after_is_honoured(served, service):
+    moments = []
+
+    def reply(seen):
+        moments.append(time.monotonic())
+        return failure(429, Retry_After=2) if len(moments) == 1 else echo(seen)
+
+    service.reply = reply
+    served.suite(numbered(1))
+    served.run()
+    assert moments[1] - moments[0] >= 2
+
+
+def test_forms_of_retry_after():
+    assert retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
+    assert retry_after({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}) == 0
+    assert retry_after({"retry-after": "soon"}) is retry_after({}) is None
+
+
+def test_a_rate_limit_is_found_without_tuning(project, mock):
+    server = mock("--rps", 200)
+    project.models(m=server.model())
+    project.suite(numbered(1200))
+    project.run()
+    assert 0 < server.stats["rate_limited"] < 0.06 * server.stats["requests"]
+
+
+def test_a_limit_on_concurrency_is_found_too(served, service):
+    slots = threading.Semaphore(3)
+
+    def reply(seen):
+        if not slots.acquire(blocking=False):
+            return failure(429)
+        time.sleep(0.02)
+        slots.release()
+        return echo(seen)
+
+    service.reply = reply
+    served.suite(numbered(150))
+    served.run()
+    assert len(service.requests) < 150 * 1.5
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1200}, {"tokens_per_minute": 18_000}])
+def test_cells_on_one_endpoint_share_a_stated_limit(project, service, limit):
+    moments = []
+    service.reply = lambda seen: moments.append(time.monotonic()) or echo(seen)
+    project.models(m=service.model(**limit), n=service.model(model="n", **limit))
+    project.suite(numbered(20), models=["m", "n"])
+    project.cli("run")
+    assert max(moments) - min(moments) > 0.8 * 39 / 20
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (failure(401, "invalid_api_key", "Incorrect API key."), "Incorrect API key"),
+        (failure(404, "model_not_found"), "model_not_found"),
+        (failure(429, "insufficient_quota"), "insufficient_quota"),
+        (failure(429, Retry_After=86400), "a wait of 86400 s"),
+        (failure(400, "unsupported_parameter", "No temperature."), "No temperature"),
+        (failure(400, message="Bad request."), "all failed. HTTP 400: Bad request"),
+        (failure(503), "of trying. HTTP 503"),
+        ((307, b"", {"Location": "/elsewhere"}), "HTTP 307"),
+    ],
+)
+def test_what_cannot_work_stops_soon_with_its_cause(served, service, reply, cause):
+    service.reply = lambda _: reply
+    served.suite(numbered(2000))
+    assert cause in served.run(status=3).failures["qa@1.0.0 m"]
+    assert len(service.requests) < 150
+    assert served.sql("from runs") == []
+
+
+def test_a_dead_endpoint_is_named(project):
+    with FakeService() as gone:
+        project.models(m=gone.model())
+    project.suite(numbered(500))
+    assert f"cannot reach {gone.origin}" in project.cli("run", status=3).stderr
+
+
+def test_a_spent_quota_keeps_what_was_answered(served, service):
+    quota = threading.Semaphore(30)
+    service.reply = lambda seen: (
+        echo(seen) if quota.acquire(False) else failure(429, "insufficient_quota")
+    )
+    served.suite(numbered(200))
+    assert "insufficient_quota" in served.cli("run", status=3).stdout
+    assert served.one("select value, coverage from slices") == (1, 0.15)
+    service.take()
+    service.reply = echo
+    served.run()
+    assert len(service.requests) == 170
+
+
+def test_an_outage_is_waited_out(project, service, monkeypatch):
+    monkeypatch.setattr("squer_assets.providers.calls.ATTEMPTS", 3)
+    ends = []
+
+    def reply(seen):
+        if len(service.requests) > 20 and not ends:
+            ends.append(time.monotonic() + 5)
+        return failure(503) if ends and time.monotonic() < ends[0] else echo(seen)
+
+    service.reply = reply
+    project.models(m=service.model(concurrency=4))
+    project.suite(numbered(100))
+    project.run()
+    assert len(service.requests) < 160
+
+
+def test_a_call_that_hangs_times_out(project, service):
+    service.reply = lambda seen: time.sleep(5 * seen.prompt.endswith("0")) or echo(seen)
+    project.models(m=service.model(timeout=0.5))
+    project.suite(numbered(2))
+    project.run(status=3)
+    assert "timed out" in project.one("select error from outputs where case_id = 'c0'")
+    assert sum(seen.prompt.endswith("0") for seen in service.requests) == 3
+
+
+@pytest.mark.parametrize("models", ["m", "mn"])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_command_resumes(project, mock, stop, models):
+    server = mock("--latency-ms", 40)
+    project.models(**{m: server.model(model=m, concurrency=8) for m in models})
+    project.suite(numbered(400), models=list(models))
+    process = project.start("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    until(lambda: server.stats["answered"] > 100)
+    process.send_signal(stop)
+    _, err = process.communicate()
+    assert process.returncode == (130 if stop == signal.SIGINT else -9)
+    assert "Traceback" not in err
+    assert server.stats["answered"] < 400 * len(models)
+    project.cli("run")
+    assert server.stats["answered_more_than_once"] <= 8 * len(models)
+    assert project.one("select count(*), sum(value) from scores") == (400 * len(models),) * 2
+    with open_instance(project.root) as instance:
+        assert all(run.is_finished for run in instance.get_runs())
+
+
+KILLER = """
+import os, pathlib
+from squer_assets.cli import main
+
+left, replace = int(os.environ["WRITES"]), pathlib.Path.replace
+
+def dying(self, target):
+    global left
+    left -= 1
+    return replace(self, target) if left >= 0 else os.kill(os.getpid(), 9)
+
+pathlib.Path.replace = dying
+main()
+"""
+
+
+def test_a_kill_before_each_write_in_turn_loses_and_doubles_nothing(served, service):
+    served.suite(numbered(5))
+    served.sql("from runs")
+    counts = []
+    for writes in [1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 9]:
+        environment = {**os.environ, "WRITES": str(writes)}
+        done = subprocess.run(
+            [sys.executable, "-c", KILLER, "run"], cwd=served.root, env=environment
+        )
+        counts.append(served.one("select count(*) from scores"))
+        if done.returncode == 0:
+            break
+    assert len(counts) > 5
+    assert set(pairwise(counts)) <= {(0, 0), (0, 5), (5, 5)}
+    assert (counts[-1], len(service.requests)) == (5, 5)
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing_stored(project, service):
+    project.models(m=service.model(concurrency=4))
+    service.reply = lambda seen: echo(seen, reasoning="x" * 100_000)
+    project.suite(numbered(60))
+
+    def fill_at_2_mb():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+
+    assert (
+        "cannot write to the lake" in project.cli("run", status=3, preexec_fn=fill_at_2_mb).stderr
+    )
+    assert len(service.requests) < 30
+    project.run()
+    assert len(service.requests) <= 60 + 5
+    assert project.one("select count(*), sum(value) from scores") == (60, 60)

@@ -1,0 +1,75 @@
+"""`squer ui` in a real browser, with its daemon and sensor."""
+
+import os
+import signal
+import socket
+import urllib.request
+from contextlib import contextmanager
+
+from helpers import numbered, program, until
+from playwright.sync_api import expect, sync_playwright
+
+
+@contextmanager
+def ui(project):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    process = project.start("ui", "--port", port, stdout=None, stderr=None, start_new_session=True)
+
+    def is_up():
+        try:
+            return urllib.request.urlopen(f"http://127.0.0.1:{port}/server_info").close() is None
+        except OSError:
+            return False
+
+    try:
+        until(is_up, 120)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(60)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def browser():
+    """A page that can reach nothing but loopback."""
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=program("chromium"),
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+        )
+        yield chromium.new_page(viewport={"width": 1500, "height": 900})
+
+
+def test_materialize_in_the_browser_and_then_bump(served, service):
+    served.suite(numbered(8, wrong_every=4))
+    with ui(served) as url, browser() as page:
+        page.goto(f"{url}/locations/squer/jobs/evaluate")
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_role("button", name="Confirm").click()
+        for dimension in range(2):
+            page.get_by_role("button", name="All", exact=True).nth(dimension).click()
+        assert service.requests == []
+        page.get_by_role("button", name="Launch").click()
+        until(lambda: served.sql("from leaderboard"), 120)
+
+        page.goto(f"{url}/assets/run_manifests?view=partitions&partition=qa@1.0.0|m")
+        expect(page.get_by_role("cell", name="0.409 to 0.929", exact=True)).to_be_visible(
+            timeout=60_000
+        )
+
+        served.cases(numbered(10))
+        served.cli("bump", "qa")
+        rival = served.start("run", "--limit", 9)
+        until(lambda: served.sql("from leaderboard where dataset_version = '1.1.0'"), 120)
+        rival.communicate()
+        assert len(service.requests) == 10
+
+        page.goto(f"{url}/runs")
+        for launcher in ("squer/launcher: cli", "version_bumps"):
+            expect(page.get_by_text(launcher).first).to_be_visible(timeout=60_000)
