@@ -1,6 +1,8 @@
 # Dagster's settings for `squer run`, `squer ui` and `dagster dev`, which share one history.
 telemetry:
   enabled: false
+python_logs:
+  python_log_level: WARNING
 nux:
   enabled: false
 

@@ -1,5 +1,7 @@
 """The `squer` command. Each command imports what it needs, so that the quick ones stay quick."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -30,6 +32,10 @@ for command in (
 
 
 def main() -> None:
+    # Imports make a million objects that never die. Searching them for cycles, as they arrive and
+    # again at exit, would be a quarter of a small run.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except (SquerError, OSError) as error:

@@ -23,13 +23,11 @@ def definitions(session: Session) -> dg.Definitions:
         selection=dg.AssetSelection.all() - dg.AssetSelection.assets(eval_sets),
         description="Evaluate one model on one version of a suite.",
     )
-    level = "CRITICAL" if session.cell else "WARNING"  # the CLI says what went wrong itself
     return dg.Definitions(
         assets=[eval_sets, evaluate_cell, *sql_assets(session.root)],
         jobs=[job],
         sensors=[version_bump_sensor(session.root, JOB)],
         resources={"session": session, "io_manager": dg.mem_io_manager},
-        loggers={"console": dg.colored_console_logger.configured({"log_level": level})},
         executor=dg.in_process_executor,  # a process for each step costs seconds
     )
 
@@ -49,6 +47,7 @@ def execute(session: Session) -> None:
                 instance=instance,
                 partition_key=cell_key(*cell),
                 run_id=run_id,
+run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
                 tags={".dagster/repository": f"__repository__@{LOCATION}", "squer/launcher": "cli"},
                 raise_on_error=False,
             )

@@ -12,6 +12,7 @@ from squer_assets.errors import SquerError, redact
 from squer_assets.providers.base import Provider, Reply, Request
 from squer_assets.providers.failures import Lost, Rejected, Stop, TimedOut, Transient
 from squer_assets.providers.limits import Budget, Caps, RateLimit
+from squer_assets.providers.prices import Usage
 from squer_assets.providers.throttle import Throttle
 
 ATTEMPTS = 10
@@ -37,7 +38,6 @@ class Caller:
         self.budget = Budget(caps, provider) if caps and not provider.is_free else None
         is_limited = provider.requests_per_minute or provider.tokens_per_minute
         self.rate = RateLimit(shared, provider) if is_limited else None
-        self.throttle = Throttle(provider.concurrency)
         self.turn = asyncio.Lock()
         self.stop: BaseException | None = None
         self.rejections = 0
@@ -47,6 +47,8 @@ class Caller:
 
     async def ask(self, requests: Iterable[Request]) -> None:
         """Raises Stop if the run cannot go on, once the calls in flight have come back."""
+        self.provider.price(Usage(1, 1))  # loads the price table, which must not count as latency
+        self.throttle = Throttle(self.provider.concurrency)
         self._start(self._dispatch(requests))
         try:
             while self.tasks:

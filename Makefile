@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The starter is copied at install time, so a change to it installs again.
+STARTER := workspace.yaml dagster.yaml $(shell find datasets metrics providers dbt_like_sql -type f ! -name '*.pyc' ! -name '*.lock')
+
+.PHONY: demo test lint bench
+
+demo: .venv/.has-models
+	$(BIN)/squer run helpdesk --model smol-135m --model smol-360m
+
+test: .venv/.has-dev
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.has-dev
+	$(BIN)/python benchmarks/calls.py
+
+.venv/.has-%: pyproject.toml constraints.txt $(STARTER)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
