@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The starter is copied at install time, so a change to it installs again.
 STARTER := workspace.yaml dagster.yaml $(shell find datasets metrics providers dbt_like_sql -type f ! -name '*.pyc' ! -name '*.lock')
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-large lint bench
 
 demo: .venv/.has-models
 	$(BIN)/squer run helpdesk --model smol-135m --model smol-360m
 
 test: .venv/.has-dev
 	$(BIN)/pytest -q -n 2
+
+test-large: .venv/.has-dev
+	$(BIN)/pytest -q -m large
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

@@ -4,10 +4,14 @@ import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import cache
 from importlib.util import find_spec
 
 SECRET_VARIABLES: set[str] = set()  # those that models name with `api_key_env`
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"(keys?|token|auth|authorization|cookie)$|secret|password|credential|api_?key",
+    re.IGNORECASE,
+)
 # A password in a URL, or an API key, whole or as services echo it with its middle masked.
 _SECRET_SHAPE = re.compile(r"(?<=://)[^/\s@]+:[^/\s@]+(?=@)|\bsk-[\w*-]{8,}")
 
@@ -52,9 +56,22 @@ def require_extra(extra: str, *modules: str) -> None:
             )
 
 
+@cache
+def known_keys() -> list[str]:
+    """The values of variables that hold secrets. Loading a project clears this cache."""
+    return [
+        value.strip()
+        for name, value in os.environ.items()
+        if len(value.strip()) >= 8 and (name in SECRET_VARIABLES or SECRET_NAME.search(name))
+    ]
+
+
+def mask_keys(text: str) -> str:
+    for key in known_keys():
+        text = text.replace(key, "[redacted]")
+    return text
+
+
 def redact(text: str) -> str:
-    """Mask keys, and anything that looks like one, in text about to be shown or kept."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and (name in SECRET_VARIABLES or _SECRET_NAME.search(name)):
-            text = text.replace(value.strip(), "[redacted]")
-    return _SECRET_SHAPE.sub("[redacted]", text)
+    """Mask keys, and anything that looks like one, in a message about to be shown or kept."""
+    return _SECRET_SHAPE.sub("[redacted]", mask_keys(text))

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import nltk.data
 import pytest
 import yaml
 
@@ -45,6 +46,13 @@ def program(name):
         pytest.skip(f"needs {name} on the PATH")
     assert path, f"CI must install {name}"
     return path
+
+
+needs_wordnet = pytest.mark.skipif(
+    not os.environ.get("CI")
+    and not any(list(Path(p, "corpora").glob("wordnet*")) for p in nltk.data.path),
+    reason="needs WordNet: python -m nltk.downloader wordnet",
+)
 
 
 class Workspace:
@@ -108,6 +116,13 @@ class Workspace:
 
     def column(self, query):
         return [row[0] for row in self.sql(query)]
+
+    def manifest(self):
+        path = self.one("select manifest_path from runs where is_current limit 1")
+        return json.loads((self.root / "lakehouse" / path).read_text())
+
+    def totals(self):
+        return dict(self.sql("select metric, value from leaderboard"))
 
     def history_files(self):
         lake = self.root / "lakehouse"

@@ -1,6 +1,7 @@
 """Case files as people save them."""
 
 import csv
+import datetime
 import io
 import json
 
@@ -89,6 +90,24 @@ def test_a_workbook_with_two_sheets_of_cases_is_ambiguous(project):
     assert read_table(project.root / "a.xlsx", ["input"], "New").cells.rows() == [('"New"',)]
 
 
+def test_a_workbooks_numbers_and_dates_read_as_they_were_typed(project):
+    typed = {
+        "50%": (0.5, "0%"),
+        "12:30": (datetime.time(12, 30), "h:mm"),
+        "2024-03-01": (datetime.date(2024, 3, 1), "d/m/yyyy"),
+        "1e-10": (1e-10, "General"),
+        "3.14159265358979": (3.14159265358979, "0.00"),
+        "1.50": (1.5, "0.00"),
+        "042": (42, "000"),
+    }
+    with xlsxwriter.Workbook(project.root / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["input", "reference"])
+        for row, (value, form) in enumerate(typed.values(), start=1):
+            sheet.write(row, 0, value, book.add_format({"num_format": form}))
+    assert decode(load(project.root / "a.xlsx").column("input")) == list(typed)
+
+
 def test_a_200_kb_cell(project):
     rows = [{"id": "1", "input": "word, " * 40_000, "reference": "x"}]
     assert rows_of(load(project.write("a.csv", as_csv(rows)))) == rows
@@ -122,6 +141,7 @@ def test_fields_that_change_type_or_appear_late(project):
         ("a.csv", "input\nx\n".encode("utf-16"), "not UTF-8"),
         ("a.csv", "input,reference\n", "has no cases"),
         ("a.csv", "", "has no cases"),
+        ("a.tsv", 'id\tinput\n1\t"Go on\n2\t6 ft 2"\n', "a.tsv:2: a quote opens here"),
         ("a.jsonl", '{"input": "a"}\n{"input": "b\n', "a.jsonl:2: not valid JSON"),
         ("a.jsonl", '["a"]\n', "a.jsonl:1: expected one JSON object"),
         ("a.json", '{"input": "a"}\n{"input": "b"}\n', r"\.jsonl"),

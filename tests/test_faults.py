@@ -215,3 +215,12 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing_stored(project, service)
     project.run()
     assert len(service.requests) <= 60 + 5
     assert project.one("select count(*), sum(value) from scores") == (60, 60)
+
+
+def test_cases_that_fail_slowly_are_no_outage(served, service):
+    def reply(seen):
+        return time.sleep(0.3) or failure(500) if seen.prompt[-1] in "05" else echo(seen)
+
+    service.reply = reply
+    served.suite(numbered(50))
+    assert served.run(status=3).table["coverage"].item() == 0.8

@@ -41,7 +41,8 @@ def test_chinese_is_compared_by_character():
 
 DIFFERENT = """-8|8 2.5|25 317|17 >|< .5|5 1/2|12 1/2|1-2 2*3|2-3 5%|5 $5|€5 C#|C C++|C !=|= A|the
     B-|B 2²|22 1,5|15 1:30|130 :)|:( 👍|👎 कम|काम ข้าว|ขาว año|ano -x|x |A ?| vitamin_A|vitamin
-    now_here|nowhere A,_B|B 5-3|53"""
+    now_here|nowhere A,_B|B 5-3|53 答案-8|答案8 -∞|∞ -√2|√2 AAA-|AAA 3-x|3x 2*(x+1)|2x+1
+    (0,_1)|[0,_1] [0,1)|[0,1] 5'|5" vitamin_A_deficiency|vitamin_deficiency A_and_C|and_C"""
 
 
 @pytest.mark.parametrize("pair", DIFFERENT.split())
@@ -115,6 +116,18 @@ def test_normalising_options():
         ("0", "0.0", 1),
         ("9007199254740993", "9007199254740992", 0),
         ("9" * 5000, "1", 0),
+        ("5 x 10^8", "3 x 10^8", 0),
+        ("3×10⁸ m/s²", "300,000,000", 1),
+        ("12 cm^2", "12", 1),
+        ("2^10", "1024", 1),
+        ("at 3:30", "4:30", 0),
+        ("at 03:30", "3:30", 1),
+        ("2024-01-05", "2023-07-05", 0),
+        (r"\frac{-1}{2}", "-0.5", 1),
+        (r"-\$5", "-5", 1),
+        (r"1,\!250", "1250", 1),
+        ("-2 1/2", "-2.5", 1),
+        ("7½", "7.5", 1),
         ("no idea", "0", 0),
         ("4", "four", None),
     ],
@@ -223,7 +236,9 @@ def test_effort_to_fix_is_the_edit_distance(output, reference):
     assert one(output, reference, "effort_to_fix") == pytest.approx(expected)
 
 
-ANY = st.text(st.characters(codec="utf-8"), max_size=30) | st.text("0123456789.,-/e$ ", max_size=12)
+ANY = st.text(st.characters(codec="utf-8"), max_size=30) | st.text(
+    "0123456789.,-/e$ :^½²", max_size=12
+)
 
 
 @given(st.lists(st.tuples(ANY, ANY), min_size=1, max_size=5))

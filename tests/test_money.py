@@ -99,3 +99,11 @@ def test_a_budget_over_unknown_prices_is_refused(served, service):
     served.suite(numbered(2))
     assert "those of m are unknown" in served.refusal(budget_usd=1)
     assert service.requests == []
+
+
+def test_billed_replies_without_content_count_against_the_budget(project, service):
+    service.reply = lambda _: completion(None, usage=("10", 1000))
+    project.models(m=service.model(prices=PRICES, params={"max_tokens": 1000}))
+    project.suite(numbered(1))
+    project.run(budget_usd=2.5, status=3)
+    assert len(service.requests) == 2

@@ -194,3 +194,34 @@ def test_gsm8k_gives_the_published_counts_with_their_lineage(project, shared):
     disagreements = """select count(*) from scores join cases using (case_id)
         where value != json_extract(fields, '/' || model || '/is_correct')::boolean::int"""
     assert project.one(disagreements) == 0
+
+
+def test_a_case_that_always_fails_does_not_pin_the_other_answers(project):
+    with_app(project)
+    project.write("app/c1", "")
+    for _ in range(3):
+        project.run(status=3)
+    assert calls(project).count("c0") == 2
+
+
+def test_odd_figures_and_keys_in_an_answer_do_no_harm(project):
+    project.write(".env", "SEARCH_API_KEY=planted-9a8b7c6d")
+    project.write(
+        "app.py",
+        "import os\ndef f(messages, case, auth):\n"
+        "    data = [os.environ['SEARCH_API_KEY'], float('nan'), sorted(case)]\n"
+        "    return {'output': 'x', 'cost_usd': float('nan'), 'data': data}",
+    )
+    project.models(m={"provider": "python", "function": "app:f", "params": {"auth": "planted"}})
+    project.suite([{"input": "q", "gold": {"a": "x"}}], columns={"reference": ["gold.a"]})
+    project.run()
+    data, cost = project.one("select data, cost_usd from outputs")
+    assert (json.loads(data), cost) == (["[redacted]", None, ["id", "input"]], None)
+    assert not any(b"planted" in content for content in project.history_files().values())
+
+
+def test_a_stuck_function_does_not_hold_the_command(project):
+    project.write("app.py", "import time\ndef f(messages, case):\n    time.sleep(1000)")
+    project.models(m={"provider": "python", "function": "app:f", "timeout": 0.1})
+    project.suite(numbered(1))
+    assert "timed out" in project.cli("run", status=3).stdout

@@ -61,6 +61,8 @@ def test_what_makes_a_new_call_and_what_does_not(project, service):
         "system": ({"system": "Be brief."}, 1),
         "version": ({"version": "2"}, 1),
         "tools": ({"tools": [{"name": "look_up"}]}, 1),
+        "schema": ({"json_schema": {"properties": {"a": {}, "b": {}}}}, 1),
+        "reordered": ({"json_schema": {"properties": {"b": {}, "a": {}}}}, 1),
         "alias": ({}, 0),
         "concurrency": ({"concurrency": 3, "timeout": 9, "requests_per_minute": 6000}, 0),
         "order": ({"params": {"temperature": 0.0, "top_p": None, "seed": 1}}, 0),

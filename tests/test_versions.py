@@ -95,3 +95,11 @@ def test_a_conflicted_lock_file_is_explained(served):
     served.suite(numbered(1))
     served.write("datasets/qa.lock", "<<<<<<< HEAD\n{}\n")
     assert "two branches" in served.refusal()
+
+
+def test_a_column_in_the_prompt_stays_frozen_though_a_recorded_model_reads_it(project, service):
+    project.models(m=service.model(), other={"provider": "recorded", "column": "text"})
+    project.suite([{"id": 1, "text": "a", "reference": "a"}], prompt="{{ text }}")
+    project.run()
+    project.cases([{"id": 1, "text": "b", "reference": "a"}])
+    assert "squer bump" in project.refusal()

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import threading
 
 import typer
 
@@ -37,13 +38,13 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 100)
     atexit.register(gc.freeze)
     try:
-        app()
+        status = app()
     except (SquerError, OSError) as error:
         print(printable(f"error: {explain(error)}"), file=sys.stderr)
         status = 2 if isinstance(error, InputError) else 3
     except SystemExit as stop:
-        if stop.code != 130:
-            raise
-        status = 130
-    sys.stdout.flush()
-    os._exit(status) if status == 130 else sys.exit(status)  # Ctrl-C waits for no thread
+        status = stop.code if isinstance(stop.code, int) else 1
+    if any(thread.name.startswith("squer-call") for thread in threading.enumerate()):
+        sys.stdout.flush()
+        os._exit(status)  # a call that timed out or was interrupted is not waited for
+    sys.exit(status)

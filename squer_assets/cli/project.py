@@ -47,7 +47,7 @@ def bump(suite: str, part: Annotated[Part, typer.Argument()] = Part.minor) -> No
 
 def metrics(form: FormatOption = Format.table) -> None:
     """List the metrics, the project's own among them."""
-    from squer_assets.metrics import METRICS, Metric
+    from squer_assets.metrics import METRICS
     from squer_assets.project import Project
 
     for problem in Project().problems if Path("datasets").is_dir() else []:
@@ -57,12 +57,12 @@ def metrics(form: FormatOption = Format.table) -> None:
             metric.name,
             metric.direction,
             ", ".join(metric.needs),
-            ", ".join(name for name in metric.model_fields if name not in Metric.model_fields),
+            metric.extra,
             (metric.__doc__ or "").strip().partition("\n")[0],
         ]
-        for metric in METRICS
+        for metric in sorted(METRICS, key=lambda metric: metric.name)
     ]
-    print_rows(["name", "direction", "needs", "settings", "description"], rows, form)
+    print_rows(["name", "direction", "needs", "extra", "description"], rows, form)
 
 
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:

@@ -19,7 +19,7 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import commit, history, summary
 from squer_assets.pipeline.eval_sets import EvalSet, freeze, load_eval_set
 from squer_assets.pipeline.generate import Progress, generate
-from squer_assets.pipeline.plan import check_ready, plan_cell
+from squer_assets.pipeline.plan import check_metrics, check_ready, plan_cell
 from squer_assets.pipeline.score import score
 from squer_assets.pipeline.slice import slice_scores
 from squer_assets.project import Project
@@ -145,7 +145,9 @@ def _load(context: dg.AssetExecutionContext, config: CellConfig, session: Sessio
     if config.unattended:
         budget, calls, ledger = suite.spec.budget_usd, suite.spec.max_calls, digest(eval_set.key)
     if dg.AssetKey("provider_outputs") in context.selected_asset_keys:
-        check_ready(plan_cell(cell, history(cell.lake, suite.name)), budget)
+        plan = plan_cell(cell, history(cell.lake, suite.name))
+        check_ready(plan, budget)
+        check_metrics(plan)
     if config.unattended:
         budget = UNATTENDED_BUDGET_USD if budget is None else budget
         calls = UNATTENDED_MAX_CALLS if calls is None else calls

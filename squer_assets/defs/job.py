@@ -47,7 +47,7 @@ def execute(session: Session) -> None:
                 instance=instance,
                 partition_key=cell_key(*cell),
                 run_id=run_id,
-run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+                run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
                 tags={".dagster/repository": f"__repository__@{LOCATION}", "squer/launcher": "cli"},
                 raise_on_error=False,
             )

@@ -29,6 +29,8 @@ TABLES = {
         judge_version judge_model value:float status reason stats:floats"""),
     "slices": _columns("""part run_id suite model metric metric_version direction slice slice_value
         n:int n_cases:int coverage:float value:float ci_low:float ci_high:float method"""),
+    # What a metric reports beside its scores, under the name of its scores' part.
+    "details": _columns("part run_id suite model metric kind position:int row"),
     "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
     "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
         git_commit started_at:time asked_at:time committed_at:time is_trial:bool

@@ -10,7 +10,19 @@ from squer_assets.errors import InputError, unknown
 from squer_assets.starter import own_or_starter
 from squer_assets.yamlfile import label, reading
 
-LAKE_VIEWS = ("runs", "cases", "outputs", "scores", "scores_history", "slices")
+LAKE_VIEWS = (
+    "runs",
+    "cases",
+    "outputs",
+    "scores",
+    "scores_history",
+    "slices",
+    "details",
+    "pr_curves",
+    "thresholds",
+    "reliability_bins",
+    "class_scores",
+)
 _REF = re.compile(r"""\{\{\s*ref\(\s*['"]([^'"]+)['"]\s*\)\s*\}\}""")
 _COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
 

@@ -53,3 +53,32 @@ create view slices as
 select s.* exclude (part)
 from (select slices_part as part from runs) as shown
 join {slices} as s using (part);
+
+create view details as
+select d.* exclude (part) replace (d.row::json as row)
+from (select unnest(scores_parts) as part from runs) as shown
+join {details} as d using (part);
+
+create view pr_curves as
+select run_id, suite, model, metric,
+    unnest(json_transform(row, '{{"threshold": "double", "precision": "double", "recall": "double"}}'))
+from details
+where kind = 'pr_curve';
+
+create view thresholds as
+select run_id, suite, model, metric, unnest(json_transform(row,
+    '{{"rule": "varchar", "threshold": "double", "precision": "double", "recall": "double"}}'))
+from details
+where kind = 'threshold';
+
+create view reliability_bins as
+select run_id, suite, model, metric, unnest(json_transform(row,
+    '{{"bin_low": "double", "bin_high": "double", "n": "bigint", "confidence": "double", "accuracy": "double"}}'))
+from details
+where kind = 'reliability';
+
+create view class_scores as
+select run_id, suite, model, metric, unnest(json_transform(row,
+    '{{"class": "varchar", "precision": "double", "recall": "double", "f1": "double", "support": "bigint"}}'))
+from details
+where kind = 'classes';

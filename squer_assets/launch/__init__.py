@@ -16,7 +16,7 @@ from squer_assets.pipeline.cell import Asking
 from squer_assets.pipeline.commit import history, newest_revision
 from squer_assets.pipeline.eval_sets import freeze
 from squer_assets.pipeline.generate import Progress
-from squer_assets.pipeline.plan import Plan, check_ready, make_plans
+from squer_assets.pipeline.plan import Plan, check_metrics, check_ready, make_plans
 from squer_assets.pipeline.slice import slices_part
 from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
@@ -67,6 +67,10 @@ class Result:
         return pl.DataFrame(self.rows, _RUN_FIGURES + _TOTAL_FIGURES, infer_schema_length=None)
 
 
+def _is_learned(plan: Plan) -> bool:
+    return any(metric.is_learned for metric in plan.cell.metrics.values())
+
+
 def run(
     suites: Sequence[str] | str = (),
     *,
@@ -91,6 +95,9 @@ def run(
     plans = make_plans(loaded, next(chosen), next(chosen), asking)
     for plan in plans:
         check_ready(plan, budget_usd)
+    for plan in plans:
+        if not plan.is_unchanged:
+            check_metrics(plan)
     if not limit:
         for eval_set in {plan.cell.eval_set.key: plan.cell.eval_set for plan in plans}.values():
             freeze(lake, eval_set)
@@ -99,12 +106,13 @@ def run(
     watch({plan.cell.label: progress[plan.cell.label] for plan in todo})
     ledger = lake.work / f"{uuid.uuid4().hex}.caps"
     caps = None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls)
-    cells = [plan.cell for plan in todo]
     try:
-        if min(jobs, len(cells)) > 1:
-            failures = run_in_workers(cells, caps, progress, jobs)
-        else:
-            failures = {cell.label: run_here(cell, caps, progress[cell.label]) for cell in cells}
+        # A cell that only has a learned metric to compute stays here, where its model is loaded.
+        away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
+        away = away if min(jobs, len(away)) > 1 else []
+        failures = run_in_workers(away, caps, progress, jobs) if away else {}
+        for cell in (plan.cell for plan in todo if plan.cell not in away):
+            failures[cell.label] = run_here(cell, caps, progress[cell.label])
     finally:
         ledger.unlink(missing_ok=True)
     commits = {suite: history(lake, suite) for suite in {plan.cell.suite.name for plan in plans}}

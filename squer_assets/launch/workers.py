@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, wait
@@ -117,4 +118,6 @@ def _work(
     except KeyboardInterrupt:
         os._exit(130)
     sending.acquire()
+    sys.stdout.flush()
     pipe.send((progress, True, failure))
+    os._exit(0)  # a call that timed out is not waited for

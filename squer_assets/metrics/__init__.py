@@ -1,7 +1,24 @@
 """The metric registry and the built-in metrics."""
 
-from squer_assets.metrics import matching, overlap  # noqa: F401  (they register themselves)
+# Each family's metrics register themselves.
+from squer_assets.metrics import (  # noqa: F401
+    bertscore,
+    binary,
+    bleurt,
+    calibration,
+    classes,
+    code,
+    hf_evaluate,
+    matching,
+    overlap,
+    perplexity,
+    ranking,
+    shape,
+    toxicity,
+    translation,
+)
 from squer_assets.metrics.base import METRICS, Batch, Metric, Scores, register_metric
-from squer_assets.metrics.scoring import create_metrics, score
+from squer_assets.metrics.scoring import create_metrics
+from squer_assets.metrics.standalone import score
 
 __all__ = ["METRICS", "Batch", "Metric", "Scores", "create_metrics", "register_metric", "score"]

@@ -1,10 +1,13 @@
 """The one interface that every metric has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator
 
@@ -13,6 +16,7 @@ from squer_assets.registry import Plugin, Registry
 
 Floats = NDArray[np.float64]
 Direction = Literal["higher", "lower"]
+Tables = Mapping[str, list[dict[str, Any]]]
 PATTERN_SECONDS = 2  # for one pattern on one output
 
 
@@ -59,7 +63,17 @@ class Scores:
     values: ArrayLike | Sequence[float | None]
     parts: Mapping[str, ArrayLike] = field(default_factory=dict)
     reasons: Sequence[str | None] | None = None
-    stats: ArrayLike | None = None  # a row for each answer, which `aggregate` gets for `values`
+    stats: Any = None  # a row of numbers for each answer, which `aggregate` gets for `values`
+    tables: Tables = field(default_factory=dict)  # from a `whole_set` metric: curves and the like
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All the cases that a metric is about to be used on."""
+
+    root: Path  # where paths in its settings start from
+    names: Collection[str]
+    values: Callable[[str], list[Any]]  # of a column
 
 
 class Metric(Plugin):
@@ -71,12 +85,34 @@ class Metric(Plugin):
     bounds: ClassVar[tuple[float, float] | None] = None
     needs: ClassVar[tuple[str, ...]] = ("reference",)
 
+    extra: ClassVar[str | None] = None  # the package extra that it needs
+    is_learned: ClassVar[bool] = False  # costly, so its scores are stored and reused by content
+    whole_set: ClassVar[bool] = False  # `compute` gets all answers in one batch
+    no_interval: ClassVar[str | None] = None  # why resampling would mislead, where it would
+
     extract: Pattern | None = None
+
+    _corpus: Corpus
+
+    def bind(self, corpus: Corpus) -> None:
+        """Called once, before anything else. Raise InputError if the cases don't suit it."""
+        self._corpus = corpus
+
+    def check(self) -> None:
+        """Raise InputError for a missing package, model or program. It runs before any call."""
+
+    def state(self) -> dict[str, Any]:
+        """What its scores depend on beside its settings, such as weights. Part of its version."""
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        """What the manifest says about it."""
+        return self.state()
 
     def compute(self, batch: Batch) -> Scores | Sequence[float | None]:
         raise NotImplementedError("a metric needs a `compute` method")
 
-    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+    def aggregate(self, stats: Any, weights: Floats) -> Floats:
         """A total for each row of `weights` (resamples × answers) over `stats` (answers × k)."""
         totals: Floats = weights @ stats[:, 0] / weights.sum(axis=1)
         return totals
@@ -85,21 +121,29 @@ class Metric(Plugin):
         """The columns that it needs with its settings. A case that lacks one is skipped."""
         return self.needs
 
-    @property
-    def is_mean(self) -> bool:
+    def direction_of(self, part: str) -> Direction:
+        return self.part_directions.get(part, self.direction)
+
+    def matrix(self, stats: pl.Series) -> Any:
+        """Stored statistics, a list for each answer, in the form that `aggregate` takes."""
+        return stats.explode().to_numpy().reshape(len(stats), -1)
+
+    def is_mean(self, *, has_stats: bool) -> bool:
         return type(self).aggregate is Metric.aggregate
 
-    @property
+    @cached_property
     def full_version(self) -> str:
-        """The declared version, and a hash of the settings and of a custom metric's source."""
+        """The declared version, and a hash of its settings, its state and a user's source."""
         settings = self.model_dump(mode="json", exclude_defaults=True)
-        return f"{self.version}+{digest(self.name, settings, self.source_hash, length=8)}"
+        return f"{self.version}+" + digest(
+            self.name, settings, self.state(), self.source_hash, length=8
+        )
 
 
 class PairMetric(Metric):
     """Compares an output with one reference. Of several, the best counts, with its parts."""
 
-    bounds = (0.0, 1.0)
+    bounds: ClassVar[tuple[float, float] | None] = (0.0, 1.0)
 
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
         raise NotImplementedError

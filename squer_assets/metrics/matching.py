@@ -1,6 +1,5 @@
 """Metrics that ask whether the output is the right answer."""
 
-import re
 from decimal import Context, Decimal, localcontext
 from typing import Literal
 
@@ -17,7 +16,8 @@ from squer_assets.metrics.base import (
     register_metric,
 )
 from squer_assets.metrics.ngrams import TokenPairs
-from squer_assets.metrics.text import Language, answer_tokens, fold, squad_tokens
+from squer_assets.metrics.numbers import is_close, last_numbers
+from squer_assets.metrics.text import Language, answer_tokens, squad_tokens
 
 
 class Normalised(PairMetric):
@@ -99,38 +99,6 @@ class Regex(Metric):
         return [bool(search(output, timeout=PATTERN_SECONDS)) for output in batch.outputs]
 
 
-# The character before a minus is matched too, because "5-3" and "B-52" hold no negative number.
-_NUMBER = (
-    r"(?:(?:^|[^0-9a-z)-])-\p{Sc}?)?"
-    r"(?:[0-9]+(?:[.,][0-9]+)*|\B\.[0-9]+)(?:e[-+]?[0-9]{1,3}\b|/[1-9][0-9]*\b)?"
-)
-_PARTS = re.compile(r"(.?-\D??)?([\d.,]+)(e.+)?(?:/(.+))?", re.DOTALL)
-
-
-def last_numbers(texts: list[str]) -> list[Decimal | None]:
-    spaced = r"([0-9])(?:[\u00a0\u202f\u2009']|\{,\}|\\,)([0-9]{3})"  # 1 250, 1'250, 1{,}250
-    plain = pl.Series(texts, dtype=pl.String)
-    for _ in range(2):  # twice, since neighbouring groups overlap
-        plain = plain.str.replace_all(spaced, "${1},${2}")
-    plain = plain.str.replace_all(r"\\d?frac\{([0-9]+)\}\{([0-9]+)\}", "${1}/${2}")
-    found = fold(plain.to_list()).str.replace_all(r"\.{2,}", " ").str.extract_all(_NUMBER)
-    return [text and _parse(text) for text in found.list.last()]
-
-
-def _parse(text: str) -> Decimal:
-    match = _PARTS.fullmatch(text)
-    assert match, text
-    minus, digits, exponent, divisor = match.groups()
-    if re.fullmatch(r"([1-9]\d{0,2}(,\d\d\d?)*,\d{3}|\d*)(\.\d+)?", digits):  # 1,250.5
-        digits = digits.replace(",", "")
-    elif re.fullmatch(r"\d+,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+)?", digits):  # 2,5 and 1.250,5
-        digits = digits.replace(".", "").replace(",", ".")
-    else:  # a list such as 1,2,3 or a version such as 1.2.3
-        minus, digits = None, re.split(r"[.,]", digits)[-1]
-    value = Decimal(f"{'-' if minus else ''}{digits}{exponent or ''}")
-    return value / Decimal(divisor) if divisor else value
-
-
 @register_metric
 class NumericMatch(PairMetric):
     """The last number of the output equals the last number of the reference."""
@@ -150,6 +118,6 @@ class NumericMatch(PairMetric):
                     values.append(None)
                     reasons.append("the reference holds no number")
                 else:
-                    values.append(got is not None and abs(got - wanted) <= self.tolerance)
+                    values.append(got is not None and is_close(got, wanted, self.tolerance))
                     reasons.append("the output holds no number" if got is None else None)
         return Scores(values, reasons=reasons)

@@ -1,7 +1,8 @@
 """Count what pairs of token lists share, for a whole batch at once."""
 
 from array import array
-from itertools import pairwise
+from collections import Counter
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -57,3 +58,38 @@ class TokenPairs:
         total = np.maximum(self.lengths - (n - 1), 0).sum(axis=0)
         scores: Floats = 2.0 * hits / np.maximum(total, 1)
         return scores
+
+
+def summary_f(output: list[list[str]], reference: list[list[str]]) -> float:
+    """ROUGE-Lsum: for each line of the reference, the union of its matches with output lines."""
+    matched: Counter[str] = Counter()
+    for line in reference:
+        places: dict[str, int] = {}
+        for index, token in enumerate(line):
+            places[token] = places.get(token, 0) | 1 << index
+        union = set(chain.from_iterable(_subsequence(line, places, other) for other in output))
+        matched.update(line[index] for index in union)
+    hits = (matched & Counter(chain.from_iterable(output))).total()
+    return 2 * hits / max(sum(map(len, output)) + sum(map(len, reference)), 1)
+
+
+def _subsequence(line: list[str], places: dict[str, int], other: list[str]) -> list[int]:
+    """Where in `line` a longest common subsequence lies; of several, the one `rouge_score` picks.
+
+    Each column of the usual table is one integer, whose bit i is clear where the length grows.
+    """
+    full = (1 << len(line)) - 1
+    columns = [full]
+    for token in other:
+        matches = columns[-1] & places.get(token, 0)
+        columns.append((columns[-1] + matches | columns[-1] - matches) & full)
+    found, i, j = [], len(line), len(other)
+    while i and j:
+        if line[i - 1] == other[j - 1]:
+            found.append(i - 1)
+            i, j = i - 1, j - 1
+        elif columns[j] >> (i - 1) & 1:
+            i -= 1
+        else:
+            j -= 1
+    return found

@@ -2,13 +2,15 @@
 
 import unicodedata
 from collections.abc import Mapping
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
+import polars as pl
 
 from squer_assets.metrics.base import Direction, PairMetric, Scores, register_metric
-from squer_assets.metrics.ngrams import TokenPairs
-from squer_assets.metrics.text import words
+from squer_assets.metrics.ngrams import TokenPairs, summary_f
+from squer_assets.metrics.text import porter_stem, words
 
 
 @register_metric
@@ -17,14 +19,33 @@ class Rouge(PairMetric):
 
     name = "rouge"
 
+    stem: bool = False
+    lsum: bool = False
+
+    def tokens(self, texts: list[str]) -> pl.Series:
+        tokens = words(texts)
+        if not self.stem:
+            return tokens
+        long = [word for word in tokens.explode(empty_as_null=False).unique() if len(word) > 3]
+        return tokens.list.eval(pl.element().replace(long, [porter_stem(word) for word in long]))
+
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
-        pairs = TokenPairs(words(outputs), words(references))
+        pairs = TokenPairs(self.tokens(outputs), self.tokens(references))
         parts = {
             "rouge1": pairs.ngram_f(1),
             "rouge2": pairs.ngram_f(2),
             "rougeL": pairs.subsequence_f(),
         }
-        return Scores(np.mean(list(parts.values()), axis=0), parts)
+        mean = np.mean(list(parts.values()), axis=0)
+        if self.lsum:
+            summaries = map(summary_f, self._by_line(outputs), self._by_line(references))
+            parts["rougeLsum"] = np.fromiter(summaries, float)
+        return Scores(mean, parts)
+
+    def _by_line(self, texts: list[str]) -> list[list[list[str]]]:
+        lines = [text.split("\n") for text in texts]
+        tokens = iter(self.tokens([line for text in lines for line in text]).to_list())
+        return [list(islice(tokens, len(text))) for text in lines]
 
 
 @register_metric

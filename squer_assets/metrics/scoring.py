@@ -2,17 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from squer_assets.errors import InputError, SettingError, SquerError, redact
-from squer_assets.metrics.base import METRICS, PATTERN_SECONDS, Batch, Metric, Scores
+from squer_assets.errors import SettingError, SquerError, redact
+from squer_assets.metrics.base import METRICS, PATTERN_SECONDS, Batch, Metric, Scores, Tables
 
 BATCH = 5_000
+SCORED = pl.Schema(
+    {
+        "row": pl.UInt32(),
+        "metric": pl.String(),
+        "value": pl.Float64(),
+        "reason": pl.String(),
+        "stats": pl.List(pl.Float64),
+    }
+)
 
 
 def create_metrics(specs: Iterable[Any]) -> dict[str, Metric]:
@@ -27,6 +36,9 @@ def create_metrics(specs: Iterable[Any]) -> dict[str, Metric]:
             raise SettingError(f"write the settings of {kind} as `{{setting: value}}`", index)
         settings = dict(given or {})
         name = str(settings.pop("name", kind))
+        if short := re.fullmatch(r"(\w+)@([0-9]+)", kind):  # ndcg@10, recall@5, pass@3
+            settings["k"] = int(short[2])
+            kind = f"{short[1]}_at_k" if f"{short[1]}_at_k" in METRICS.classes else short[1]
         if not re.fullmatch(r"\w[\w@ -]*", name):
             raise SettingError(f"{name!r}: a metric's name holds letters, digits and _-@", index)
         if name in metrics:
@@ -44,54 +56,60 @@ def accepted(reference: Any) -> list[str]:
     if isinstance(reference, str):
         return [reference] if reference.strip() else []
     items = reference if isinstance(reference, list | tuple | np.ndarray) else [reference]
-    texts = (_text(item) for item in items if item is not None and item == item)  # not NaN
+    texts = (as_text(item) for item in items if item is not None and item == item)  # not NaN
     return [text for text in texts if text.strip()]
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def evaluate(name: str, metric: Metric, batch: Batch) -> pl.DataFrame:
+def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tables]:
     """`row, metric, value, reason, stats` for each answer and part. Skipped ones have no value."""
     lacking: dict[int, str] = {}
     for column in metric.columns():
         values = batch.references if column == "reference" else batch.columns[column]
         reason = f"the case has no {column}"
-        lacking |= {row: reason for row, value in enumerate(values) if value in (None, "", [])}
+        lacking |= {row: reason for row, value in enumerate(values) if _is_blank(value)}
     rows = [row for row in range(len(batch)) if row not in lacking]
-    frames = [
-        pl.DataFrame(
-            {"row": list(lacking), "metric": [name] * len(lacking), "reason": lacking.values()},
-            schema={"row": pl.UInt32, "metric": pl.String, "reason": pl.String},
-        )
-    ]
+    skipped = [{"row": row, "metric": name, "reason": why} for row, why in lacking.items()]
+    frames, tables = [pl.from_dicts(skipped, schema=SCORED)], {}
     try:
-        frames += _compute(name, metric, batch.take(rows) if lacking else batch, rows)
+        if rows:
+            scores, notes = _compute(metric, batch.take(rows) if lacking else batch)
+            frames += _frames(name, scores, notes, rows)
+            tables = dict(scores.tables)
+    except SquerError:
+        raise
     except TimeoutError:
         raise SquerError(f"{name}: its pattern ran over {PATTERN_SECONDS} s on an output") from None
     except Exception as error:
         raise SquerError(redact(f"{name} failed: {type(error).__name__}: {error}")) from error
-    empty = pl.DataFrame(schema={"value": pl.Float64, "stats": pl.List(pl.Float64)})
-    return pl.concat([*frames, empty], how="diagonal")
+    return pl.concat(frames, how="diagonal"), tables
 
 
-def _compute(name: str, metric: Metric, batch: Batch, rows: list[int]) -> list[pl.DataFrame]:
-    if not rows:
-        return []
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str | list) and not value)
+
+
+def _compute(metric: Metric, batch: Batch) -> tuple[Scores, list[str | None] | None]:
     notes = None
     if metric.extract:
         found = _extract(metric.extract, batch.outputs)
         batch = replace(batch, outputs=[text or "" for text in found])
         notes = ["the extract pattern found nothing" if text is None else None for text in found]
     result = metric.compute(batch)
-    scores = result if isinstance(result, Scores) else Scores(result)
+    return result if isinstance(result, Scores) else Scores(result), notes
+
+
+def _frames(
+    name: str, scores: Scores, notes: list[str | None] | None, rows: list[int]
+) -> Iterator[pl.DataFrame]:
     reason = pl.coalesce(
         *(pl.Series(texts, dtype=pl.String) for texts in (notes, scores.reasons) if texts),
         pl.when(pl.col("value").is_null()).then(pl.lit("the metric gave no value")),
     )
-    frames = []
     for part, given in {"": scores.values, **scores.parts}.items():
         values = np.asarray(given, dtype=float)
         if values.shape != (len(rows),):
@@ -100,10 +118,14 @@ def _compute(name: str, metric: Metric, batch: Batch, rows: list[int]) -> list[p
         frame = frame.with_columns(value=pl.when(pl.col("value").is_finite()).then("value"))
         frame = frame.with_columns(metric=pl.lit(f"{name}.{part}" if part else name), reason=reason)
         if scores.stats is not None and not part:
-            stats = np.asarray(scores.stats, dtype=float).reshape(len(rows), -1)
-            frame = frame.with_columns(stats=pl.Series(stats).arr.to_list())
-        frames.append(frame)
-    return frames
+            if isinstance(scores.stats, np.ndarray):
+                stats = pl.Series(scores.stats.astype(float).reshape(len(rows), -1)).arr.to_list()
+            else:
+                stats = pl.Series(
+                    [list(map(float, row)) for row in scores.stats], dtype=SCORED["stats"]
+                )
+            frame = frame.with_columns(stats=stats)
+        yield frame
 
 
 def _extract(pattern: str, outputs: list[str]) -> list[str | None]:
@@ -117,48 +139,3 @@ def _extract(pattern: str, outputs: list[str]) -> list[str | None]:
         last = next((match for match in reversed(matches) if match[0]), None)
         found.append(last and next((text for text in last.groups() if text is not None), last[0]))
     return found
-
-
-def score(
-    outputs: Iterable[Any],
-    references: Iterable[Any] | None = None,
-    metrics: Sequence[str | Mapping[str, Any]] | str = "exact_match",
-    **columns: Iterable[Any],
-) -> pl.DataFrame:
-    """Score outputs without a project: a row for each, a column for each metric and part.
-
-    A reference is one value or a list of accepted ones. Metrics are written as in a suite. Other
-    columns that a metric needs go in as keywords. An output of None gets null scores.
-    """
-    if isinstance(outputs, str) or isinstance(references, str):
-        raise InputError("outputs and references are lists, with an entry for each case")
-    chosen = create_metrics([metrics] if isinstance(metrics, str) else metrics)
-    answers = list(outputs)
-    given = {name: list(values) for name, values in columns.items()}
-    if references is not None:
-        given["reference"] = list(references)
-    for column, values in given.items():
-        if len(values) != len(answers):
-            raise InputError(f"got {len(answers)} outputs and {len(values)} values of {column}")
-    nothing = [None] * len(answers)
-    everything = Batch(
-        outputs=[_text(answer) for answer in answers],
-        references=[accepted(reference) for reference in given.get("reference", nothing)],
-        case_ids=[str(row) for row in range(len(answers))],
-        data=given.get("data", nothing),
-        columns=given,
-    )
-    answered = [row for row, answer in enumerate(answers) if answer is not None]
-    result: dict[str, Any] = {}
-    for name, metric in chosen.items():
-        if missing := [column for column in metric.columns() if column not in given]:
-            raise InputError(f"{name} needs {' and '.join(missing)}")
-        result[name] = np.full(len(answers), np.nan)
-        for start in range(0, len(answered), BATCH):
-            rows = answered[start : start + BATCH]
-            for (part,), scored in evaluate(name, metric, everything.take(rows)).group_by(
-                "metric", maintain_order=True
-            ):
-                column_values = result.setdefault(str(part), np.full(len(answers), np.nan))
-                column_values[np.array(rows)[scored["row"].to_numpy()]] = scored["value"].to_numpy()
-    return pl.DataFrame(result, nan_to_null=True)

@@ -3,7 +3,8 @@
 import re
 import string
 import unicodedata
-from typing import Literal
+from functools import cache, lru_cache
+from typing import Any, Literal
 
 import polars as pl
 
@@ -66,6 +67,22 @@ def fold(texts: list[str]) -> pl.Series:
     )
 
 
+@cache
+def _porter() -> Any:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer()
+
+
+@lru_cache(maxsize=2**17)
+def porter_stem(word: str) -> str:
+    return str(_porter().stem(word))
+
+
+def words_and_marks(texts: list[str]) -> pl.Series:
+    return fold(texts).str.extract_all(rf"{_WORD}|\S")
+
+
 def words(texts: list[str]) -> pl.Series:
     """Runs of letters and digits. On ASCII text, these are the tokens of `rouge_score`."""
     return fold(texts).str.extract_all(_WORD)
@@ -73,15 +90,25 @@ def words(texts: list[str]) -> pl.Series:
 
 # Punctuation is dropped, except where it tells two answers apart. Such a mark is first swapped
 # for a symbol, because symbols (> + $ and the like) are always kept.
+_TERM = r"[0-9)]|\b[a-z]"  # the end of a number, a bracket or a variable
 _MEANINGFUL = [
     (r"(^|[^\w.])\.([0-9])", "${1}0.${2}"),  # .5
-    (r"([0-9])\s*-\s*([0-9])", "${1}∸${2}"),  # 5-3
-    (r"(^|[^\w-])-([\w\p{Sc}(])", "${1}−${2}"),  # -8
-    (r"(^|\s)(\w{1,2})-(\.?$|\s)", "${1}${2}−${3}"),  # B-
-    (r"([0-9]) \* ([0-9])|(\w)\*(\w)", "${1}${3}∗${2}${4}"),  # 2*3, but not **bold**
+    (rf"({_TERM})\s*-\s*([0-9(]|[a-z]\b)", "${1}∸${2}"),  # 5-3
+    (rf"(^|[^\w-]|{_UNSPACED})-([\w\p{{S}}(\\])", "${1}−${2}"),  # -8
+    (r"(^|\s)(\w{1,3})-(\.?$|\s)", "${1}${2}−${3}"),  # B-
+    (rf"({_TERM}) \* ([0-9(]|[a-z]\b)|([\w)])\*([\w(])", "${1}${3}∗${2}${4}"),  # but not **bold**
     (r"!=", "≠"),
     (r"(\w)#", "${1}♯"),  # C#
+    (r"""(^|\s)([0-9.]+)'($|[\s0-9.,])""", "${1}${2}´${3}"),  # feet
+    (r"""(^|\s)([0-9.]+)"($|[\s.,])""", "${1}${2}˝${3}"),  # inches
+    (r"\((−?[0-9.∞]+, ?−?[0-9.∞]+[)\]])", "⊲${1}"),  # an open interval
+    (r"([⊲\[]−?[0-9.∞]+, ?−?[0-9.∞]+)\)", "${1}⊳"),
 ]
+# Where "a" is the letter, and no article.
+_LETTER_A = (
+    r"\b(vitamin|hepatitis|influenza|type|group|class|grade|plan|option|choice|answer|series)"
+    r"\s+a\b()|\b()a\s+(and|or|is|to)\b"
+)
 _GROUPED = r"\b([1-9][0-9]{0,2}),([0-9]{3})(?:,([0-9]{3}))?(?:,([0-9]{3}))?(?:,([0-9]{3}))?\b"
 _TOKEN = rf"−?[0-9]+(?:[.,:][0-9]+)*|[{_LETTER}--[0-9]]+|{_WORD}|[[\p{{S}}%‰&@/]--`]\p{{M}}*"
 
@@ -96,6 +123,8 @@ def answer_tokens(texts: list[str], articles: Language, fold_arabic: bool) -> pl
         text = text.str.replace_all(r"(^|\s)ال(\w\w)", "${1}${2}")
     elif articles != "none":  # only before a word: "A" and "vitamin A" keep their A
         article = rf"(^|[^\w'.-])(?:(?:{_ARTICLES[articles]})(?:\s+|'))+([*_\"'(]*\w\w)"
+        if articles == "en":
+            text = text.str.replace_all(_LETTER_A, "${1} a; ${4}")
         text = text.str.replace_all(article, "${1}${2}")
     text = text.str.replace_all(_GROUPED, "${1}${2}${3}${4}${5}")
     for pattern, replacement in _MEANINGFUL:

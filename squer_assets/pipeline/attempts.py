@@ -1,6 +1,6 @@
 """Decide whether a cell is done, resumes its last run, or starts a new one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -51,6 +51,14 @@ def stored_attempt(cell: Cell) -> Attempt:
     raise SquerError(f"{cell.label} has no answers yet. Materialize provider_outputs first.")
 
 
+def _is_open(cell: Cell, last: Attempt) -> bool:
+    """A run whose retry gained nothing is over: a case that always fails must not pin the rest."""
+    if not last.errors or last.number == 1:
+        return bool(last.errors)
+    before = outputs_of(cell, replace(last, number=last.number - 1)).filter(status="error")
+    return bool(before.select(pl.len()).collect().item() > last.errors)
+
+
 def next_attempt(cell: Cell, last: Attempt | None) -> Attempt | None:
     """The attempt that is due after `last`, if any."""
     fresh = cell.asking.fresh and not cell.is_recorded
@@ -62,7 +70,9 @@ def next_attempt(cell: Cell, last: Attempt | None) -> Attempt | None:
             last.is_fresh and (last.errors > last.rejected or written > cell.asking.since)
         )
     else:
-        is_due = not (cell.provider.is_reusable or last.errors or written > cell.asking.since)
+        is_due = not (
+            cell.provider.is_reusable or _is_open(cell, last) or written > cell.asking.since
+        )
     if is_due:
         return Attempt(cell.key, last.generation + 1, 1, fresh)
     if last.errors and not cell.is_recorded:

@@ -4,18 +4,22 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
+from squer_assets.metrics.base import Corpus
 from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
 from squer_assets.project.prompt import Prompt
 from squer_assets.project.recorded import recorded_answers
 from squer_assets.project.slices import slice_members
+from squer_assets.project.suite import listed
+from squer_assets.project.tables import decode, loose
 from squer_assets.providers import Request
 from squer_assets.providers.recorded import Recorded
 
@@ -44,8 +48,12 @@ class Cell:
         self.samples = suite.spec.samples
         self.cases = eval_set.cases.sample(asking.limit) if asking.limit else eval_set.cases
         self.metrics = project.metrics(suite)
+        names = [loose(name) for name in eval_set.cases.cells.columns]
+        corpus = Corpus(project.root, names, self._values)
         for index, (name, metric) in enumerate(self.metrics.items()):
             with suite.file.at("metrics", index):
+                metric.bind(corpus)
+                assert metric.full_version  # it names weights and files, which must be there
                 for column in metric.columns():
                     self._require(column, f"{name} needs it")
         with suite.file.at("slices"):
@@ -135,6 +143,10 @@ class Cell:
     def _case_hashes(self) -> dict[str, str]:
         return {name: self.cases.hash_of(cells) for name, cells in self.case_columns.items()}
 
+    def _values(self, name: str) -> list[Any]:
+        self._require(name, "a metric needs it")
+        return decode(self.eval_set.cases.column(name))
+
     def _require(self, name: str, why: str) -> pl.Series:
         try:
             return self.cases.column(name)
@@ -153,6 +165,8 @@ class Cell:
             return {"answers": answers}
         if not self.provider.reads_case:
             return {}
-        hidden = {"reference", *self.eval_set.recorded, *self.cases.holding_reference}
+        nests = [name.partition(".")[0] for name in listed(self.suite.roles.get("reference"))]
+        answers_of = self.project.models.recorded_columns(self.suite.spec.models)
+        hidden = self.cases.holding(["reference", *nests, *answers_of])
         names = [*self.cases.cells.columns, *self.cases.aliases]
         return self.cases.select(name for name in names if self.cases.locate(name)[0] not in hidden)

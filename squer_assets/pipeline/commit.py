@@ -1,7 +1,6 @@
 """The step that commits a revision: its JSONL file, its manifest, and then its log entry."""
 
 import json
-import re
 import subprocess
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -10,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from squer_assets.errors import redact
+from squer_assets.errors import SECRET_NAME, redact
 from squer_assets.files import replacing, write_text
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import Attempt, outputs_of
@@ -20,7 +19,6 @@ from squer_assets.pipeline.score import lineage, score_parts
 from squer_assets.pipeline.slice import slice_scores, slices_part
 
 Commit = dict[str, Any]
-_SECRET_SETTING = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 
 
 def history(lake: Lake, suite: str) -> pl.DataFrame:
@@ -88,7 +86,7 @@ def _new_revision(cell: Cell, attempt: Attempt, revision: int, slices: str) -> C
         "model_settings": _public(cell.settings),
         "metrics": {
             name: {"metric": metric.name, "version": metric.full_version}
-            | {"settings": _public(metric.model_dump(mode="json"))}
+            | {"settings": _public(metric.model_dump(mode="json", by_alias=True)), **metric.facts()}
             for name, metric in cell.metrics.items()
         },
         "totals": totals.select("metric", "value", "ci_low", "ci_high", "method", "n", "coverage")
@@ -127,7 +125,7 @@ def summary(cell: Cell, attempt: Attempt) -> dict[str, Any]:
 def _public(settings: Any) -> Any:
     if isinstance(settings, dict):
         return {
-            name: "[redacted]" if value and _SECRET_SETTING.search(name) else _public(value)
+            name: "[redacted]" if value and SECRET_NAME.search(name) else _public(value)
             for name, value in settings.items()
         }
     if isinstance(settings, list):

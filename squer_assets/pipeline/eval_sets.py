@@ -12,6 +12,7 @@ from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
 from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
+from squer_assets.project.prompt import Prompt
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import CHUNK, Table, as_text, encode
 from squer_assets.yamlfile import label
@@ -41,20 +42,16 @@ class EvalSet:
         return self.table.where(row) if self.table else f"{self.key}, case {case_id}"
 
 
-def _recorded_in(cases: Cases, names: list[str]) -> list[str]:
-    columns = []
-    for name in names:
-        try:
-            columns.append(cases.locate(name)[0])
-        except InputError:
-            continue  # a model of another suite
-    return columns
+def _recorded_in(project: Project, suite: Suite, cases: Cases) -> list[str]:
+    """A column that the suite's prompt or slices read stays frozen, whoever else reads it."""
+    with suite.file.at("prompt"):
+        read = [*Prompt(suite.spec.prompt, suite.spec.system).variables, *suite.spec.slices]
+    return sorted(cases.holding(project.models.recorded_columns()) - cases.holding(read))
 
 
 def _read(project: Project, suite: Suite, version: str) -> EvalSet:
-    names = project.models.recorded_columns()
-    table, cases = suite.read(names)
-    recorded = _recorded_in(cases, names)
+    table, cases = suite.read(project.models.recorded_columns())
+    recorded = _recorded_in(project, suite, cases)
     return EvalSet(suite, version, versions.Frozen.of(cases, recorded).hash, cases, recorded, table)
 
 
@@ -168,7 +165,7 @@ def _earlier(project: Project, suite: Suite, version: str) -> EvalSet:
             f"{suite.name}: {unknown('version', version, [*newest, suite.spec.version])}"
         )
     cases = _stored(lake, suite, newest[version]["cases_part"])
-    recorded = _recorded_in(cases, project.models.recorded_columns())
+    recorded = _recorded_in(project, suite, cases)
     return EvalSet(suite, version, newest[version]["dataset_hash"], cases, recorded)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from squer_assets.errors import SquerError, redact
+from squer_assets.errors import SquerError, mask_keys, redact
 from squer_assets.lake.answers import AnswerStore, well_formed
 from squer_assets.lake.layout import ANSWERS, TABLES
 from squer_assets.lake.store import schema
@@ -79,8 +79,9 @@ def generate(cell: Cell, caps: Caps | None = None, progress: Progress | None = N
             else _ask(cell, attempt, wanted, caps, progress)
         )
         if last and attempt.number > 1:
-            if progress.reused + progress.done == len(cell.grid) - len(wanted):
-                return last  # nothing was gained, so there is no new revision
+            gained = progress.reused + progress.done - (len(cell.grid) - len(wanted))
+            if not gained and cell.provider.is_reusable:
+                return last
             before = outputs_of(cell, last)
             facts["started_at"] = before.select(pl.first("started_at")).collect().item()
             kept = before.filter(pl.col("status") != "error").select(rows.collect_schema().names())
@@ -94,7 +95,10 @@ def generate(cell: Cell, caps: Caps | None = None, progress: Progress | None = N
 def _row(reply: Reply) -> dict[str, Any]:
     row = {name: value for name in _REPLY if (value := getattr(reply, name)) is not None}
     if reply.data is not None:
-        row["data"] = json.dumps(reply.data, ensure_ascii=False, default=plain)
+        text = well_formed(json.dumps(reply.data, ensure_ascii=False, default=plain))
+        if "NaN" in text or "Infinity" in text:  # which are not JSON
+            text = json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+        row["data"] = mask_keys(text)
     return row
 
 
@@ -107,7 +111,10 @@ def _read(cell: Cell, progress: Progress) -> pl.LazyFrame:
         for request in cell.requests(chunk):
             try:
                 rows.append(
-                    {"model_version": version, **_row(cell.provider.send_prompt(request).settle())}
+                    {
+                        "model_version": version,
+                        **_row(cell.provider.send_prompt(request).checked().settle()),
+                    }
                 )
                 progress.done += 1
             except Rejected as error:

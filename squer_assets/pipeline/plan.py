@@ -12,6 +12,7 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import history, standing_commit
 from squer_assets.pipeline.eval_sets import load_eval_set
 from squer_assets.pipeline.generate import open_requests, paid_by
+from squer_assets.pipeline.score import running, score_parts
 from squer_assets.project import Project
 from squer_assets.providers.limits import likely_tokens, prompt_bytes
 from squer_assets.providers.prices import Usage
@@ -98,6 +99,16 @@ def check_ready(plan: Plan, budget_usd: float | None) -> None:
                 f"a budget needs prices, and those of {cell.model} are unknown. Give it `prices: "
                 "{input: …, output: …}` in dollars for a million tokens, or cap the calls instead."
             )
+
+
+def check_metrics(plan: Plan) -> None:
+    """Refuse a cell whose answers could not be scored. It loads the models that are needed."""
+    cell, last = plan.cell, last_attempt(plan.cell)
+    stored = score_parts(cell, last) if last and not next_attempt(cell, last) else {}
+    for index, (name, metric) in enumerate(cell.metrics.items()):
+        if name not in stored or not cell.lake.has("scores", cell.suite.name, stored[name]):
+            with cell.suite.file.at("metrics", index), running(cell, metric):
+                metric.check()
 
 
 def estimate_cost(plan: Plan) -> float | None:

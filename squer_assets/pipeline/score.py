@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import polars as pl
 
 from squer_assets.hashing import digest
+from squer_assets.lake.layout import TABLES
+from squer_assets.lake.store import schema
 from squer_assets.metrics import Batch, Metric
 from squer_assets.metrics.scoring import BATCH, accepted, evaluate
 from squer_assets.pipeline.attempts import Attempt, outputs_of
 from squer_assets.pipeline.cell import Cell
+from squer_assets.pipeline.learned import evaluate_once
 from squer_assets.project.tables import decode
 
 
@@ -43,6 +47,11 @@ def with_rows(cell: Cell, rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.join(positions, on="case_id", maintain_order="left")
 
 
+def running(cell: Cell, metric: Metric) -> AbstractContextManager[None]:
+    """Learned metrics take all cores and much memory, so a project runs one at a time."""
+    return cell.lake.lock("local model") if metric.is_learned else nullcontext()
+
+
 def score(cell: Cell, attempt: Attempt) -> dict[str, str]:
     parts, suite = score_parts(cell, attempt), cell.suite.name
     todo = {name: part for name, part in parts.items() if not cell.lake.has("scores", suite, part)}
@@ -54,18 +63,27 @@ def score(cell: Cell, attempt: Attempt) -> dict[str, str]:
         outputs = outputs.sort("row", "sample")
     failed = outputs.filter(status="error").select("case_id", "sample", "status", reason="error")
     for name, part in todo.items():
-        metric = cell.metrics[name]
-        errors = failed.with_columns(metric=pl.lit(name))
-        rows = pl.concat([*_scores(cell, name, metric, outputs), errors], how="diagonal")
+        metric, details = cell.metrics[name], list[dict[str, Any]]()
+        with running(cell, metric):
+            scored = list(_scores(cell, name, metric, outputs, details))
+        rows = pl.concat([*scored, failed.with_columns(metric=pl.lit(name))], how="diagonal")
         facts = {**lineage(cell, attempt), "metric_version": metric.full_version}
+        if details:
+            shape = schema({key: TABLES["details"][key] for key in details[0]})
+            cell.lake.write(
+                "details", suite, part, pl.LazyFrame(details, shape), metric=name, **facts
+            )
         cell.lake.write("scores", suite, part, rows.lazy(), **facts)
     return parts
 
 
-def _scores(cell: Cell, name: str, metric: Metric, outputs: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _scores(
+    cell: Cell, name: str, metric: Metric, outputs: pl.DataFrame, details: list[dict[str, Any]]
+) -> Iterator[pl.DataFrame]:
     needed = cell.cases.select(metric.columns())
     references = cell.cases.cells.get_column("reference", default=None)
-    for chunk in outputs.iter_slices(max(1, BATCH // cell.samples) * cell.samples):
+    size = len(outputs) if metric.whole_set else max(1, BATCH // cell.samples) * cell.samples
+    for chunk in outputs.iter_slices(size):
         answers = chunk.filter(pl.col("status") != "error")
         rows = answers["row"]
         if rows.is_empty():
@@ -78,7 +96,15 @@ def _scores(cell: Cell, name: str, metric: Metric, outputs: pl.DataFrame) -> Ite
             data=[text and json.loads(text) for text in answers["data"].to_list()],
             columns={column: decode(cells.gather(rows)) for column, cells in needed.items()},
         )
-        scored = evaluate(name, metric, batch)
+        if metric.is_learned and not metric.whole_set:
+            scored = evaluate_once(cell.lake, name, metric, batch)
+        else:
+            scored, tables = evaluate(name, metric, batch)
+            details += [
+                {"kind": kind, "position": position, "row": json.dumps(row)}
+                for kind, table in tables.items()
+                for position, row in enumerate(table)
+            ]
         status = pl.when(pl.col("value").is_null()).then(pl.lit("skipped")).otherwise(pl.lit("ok"))
         origin = answers.select("case_id", "sample", "model_version")[scored["row"]]
         yield origin.hstack(scored.drop("row")).with_columns(status=status)

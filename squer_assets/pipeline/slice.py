@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from squer_assets.errors import SquerError
 from squer_assets.hashing import digest
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import schema
 from squer_assets.metrics import Metric
+from squer_assets.metrics.totals import Scored
 from squer_assets.pipeline.attempts import Attempt
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.score import score, score_parts, with_rows
-from squer_assets.stats.intervals import aggregate_estimate, mean_estimate
+from squer_assets.stats.intervals import Estimate, aggregate_estimate, mean_estimate
 
 METHODS = 1  # raise it when a change to the statistics should make new slice tables
 
@@ -52,7 +52,7 @@ def _rows(cell: Cell, name: str, metric: Metric, part: str) -> Iterator[dict[str
             row = {
                 "metric": full_name,
                 "metric_version": metric.full_version,
-                "direction": metric.part_directions.get(sub, metric.direction),
+                "direction": metric.direction_of(sub),
                 "slice": slice_name,
                 "slice_value": slice_value,
                 "n": chosen["row"].n_unique(),
@@ -60,19 +60,17 @@ def _rows(cell: Cell, name: str, metric: Metric, part: str) -> Iterator[dict[str
                 "coverage": len(chosen) / (len(members) * cell.samples),
             }
             if len(chosen):
-                estimate = _estimate(name, metric, chosen, is_mean=metric.is_mean or bool(sub))
+                estimate = _estimate(Scored.of(metric, chosen, is_part=bool(sub)), chosen["row"])
                 row |= dict(zip(("value", "ci_low", "ci_high", "method"), estimate, strict=True))
             yield row
 
 
-def _estimate(name: str, metric: Metric, scores: pl.DataFrame, *, is_mean: bool) -> tuple[Any, ...]:
-    values, cases = scores["value"].to_numpy(), scores["row"].rle_id().to_numpy().astype(np.int64)
-    if is_mean:
-        return mean_estimate(values, cases, metric.bounds)
-    stats = values[:, None]
-    if not scores["stats"].has_nulls():
-        stats = scores["stats"].explode().to_numpy().reshape(len(scores), -1)
-    try:
-        return aggregate_estimate(stats, cases, metric.aggregate)
-    except Exception as error:
-        raise SquerError(f"{name} failed to aggregate: {type(error).__name__}: {error}") from error
+def _estimate(scored: Scored, cases: pl.Series) -> Estimate:
+    numbered = cases.rle_id().to_numpy().astype(np.int64)
+    if scored.stats is None:
+        return mean_estimate(scored.values, numbered, scored.metric.bounds)
+    if not np.isfinite(value := scored.total()):
+        return Estimate(None, None, None, "not defined on these cases")
+    if scored.metric.no_interval:
+        return Estimate(value, None, None, f"none: {scored.metric.no_interval}")
+    return aggregate_estimate(value, numbered, scored.totals)

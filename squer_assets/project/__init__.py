@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dotenv import load_dotenv
 
-from squer_assets.errors import InputError, unknown
+from squer_assets.errors import InputError, known_keys, unknown
 from squer_assets.metrics import Metric, create_metrics
 from squer_assets.project.models import Model, Models, yaml_files
 from squer_assets.project.plugins import load_plugins
@@ -23,6 +23,7 @@ class Project:
         with reading(self.root / ".env"):
             load_dotenv(self.root / ".env", encoding="utf-8-sig")
         self.models = Models(self.root)
+        known_keys.cache_clear()
         self.problems = [*load_plugins(self.root), *self.models.problems]
         self.suite_paths = {path.stem: path for path in yaml_files(self.root / "datasets")}
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -33,11 +34,13 @@ class Cases:
         order = pl.Series([digest("trial", case_id) for case_id in self.ids]).arg_sort()
         return self.take(order.head(limit).sort())
 
-    @property
-    def holding_reference(self) -> list[str]:
-        """The column that the reference was taken out of, if it is nested in one."""
-        nested = (name for name, role in self.aliases.items() if role == "reference")
-        return [name.partition(".")[0] for name in nested]
+    def holding(self, names: Iterable[str]) -> set[str]:
+        """The columns that hold any of `names`. Names that the cases lack are passed over."""
+        columns = set()
+        for name in names:
+            with suppress(InputError):
+                columns.add(self.locate(name)[0])
+        return columns
 
     def locate(self, name: str) -> tuple[str, list[str]]:
         """The column that `name` means, and for `column.key` the keys to follow inside it."""
@@ -96,9 +99,12 @@ def is_blank(cells: pl.Series) -> pl.Series:
 def cases_from(table: Table, roles: Mapping[str, str | list[str]]) -> Cases:
     """Give the table's columns their roles, and its rows their ids."""
     raw = Cases(table.lines, table.cells)
+    present = {loose(name) for name in table.cells.columns}
     by_role, aliases, used = {}, {}, set()
     for role in ROLES:
         source = roles.get(role, role)
+        if source == "reference" and role not in roles and "reference" not in present:
+            source = "label"  # as in a classifier's file of `label,score`
         try:
             places = [
                 raw.locate(name) for name in ([source] if isinstance(source, str) else source)

@@ -1,6 +1,7 @@
 """The project's models: the entries of providers/*.yaml."""
 
 import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,10 +72,10 @@ class Models:
         """Give an InputError raised inside the block the place of this model's entry."""
         return self.homes[name][0].at(name) if name in self.homes else nullcontext()
 
-    def recorded_columns(self) -> list[str]:
-        """The columns of case files that recorded models read."""
+    def recorded_columns(self, names: Iterable[str] | None = None) -> list[str]:
+        """The columns of case files that recorded models read: those named, or else any."""
         entries = []
-        for name in self.homes:
+        for name in self.homes if names is None else names:
             try:
                 entries.append(self._entry(name))
             except InputError:

@@ -1,13 +1,16 @@
 """Line a recorded model's answers up with the cases."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import ROLES, Cases, cases_from
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import as_text, loose, read_table
+from squer_assets.project.tables import as_text, decode, encode, loose, read_table
 from squer_assets.providers.recorded import Recorded
 from squer_assets.yamlfile import label
 
@@ -18,6 +21,9 @@ def recorded_answers(root: Path, suite: Suite, cases: Cases, model: Recorded) ->
         rows = _from_file(root / model.path, suite, cases, model.column)
     else:
         rows = pl.DataFrame({"case_id": cases.ids, "answer": cases.column(model.column)})
+    if suite.spec.samples > 1 and rows["answer"].str.starts_with('"[').any():
+        cells = zip(decode(rows["answer"]), rows["case_id"].is_unique(), strict=True)
+        rows = rows.with_columns(answer=encode(_samples(c) if alone else c for c, alone in cells))
     answer = pl.col("answer").fill_null("null")
     if suite.spec.samples > 1:  # a list holds a case's samples, and so do rows that share an id
         answer = pl.when(answer.str.starts_with("[")).then(answer.str.slice(1).str.head(-1))
@@ -25,6 +31,14 @@ def recorded_answers(root: Path, suite: Suite, cases: Cases, model: Recorded) ->
     grouped = rows.group_by("case_id").agg(answers=answer.str.join(","))
     lined_up = cases.ids.to_frame().join(grouped, on="case_id", how="left", maintain_order="left")
     return "[" + lined_up["answers"].fill_null("") + "]"
+
+
+def _samples(cell: Any) -> Any:
+    """In a spreadsheet, a list of samples is JSON text."""
+    with suppress(ValueError, TypeError):
+        if isinstance(listed := json.loads(cell), list):
+            return listed
+    return cell
 
 
 def _from_file(path: Path, suite: Suite, cases: Cases, column: str) -> pl.DataFrame:

@@ -24,7 +24,7 @@ _USUAL_NAMES = {
     "reference": "reference ground_truth expected expected_output expected_answer ideal gold "
     "target answer answers label",
     "context": "context contexts passage",
-    "output": "output prediction response completion model_output actual_output",
+    "output": "output prediction response completion model_output actual_output score",
 }
 
 
@@ -77,6 +77,9 @@ def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, st
         files[root / "providers" / f"{name}.yaml"] = {
             models[0]: {"provider": "recorded", "column": answers}
         }
+    metrics = ["exact_match", "token_f1"]
+    if answers and loose(answers) == "score":
+        metrics = ["pr_auc", "roc_auc", "precision", "recall"]
     few_values = range(2, min(12, len(cases) // 3) + 1)
     extras = cases.cells.drop(*_USUAL_NAMES, answers or "id", strict=False)
     suite = {
@@ -85,7 +88,7 @@ def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, st
         "columns": {role: column for role, column in roles.items() if loose(column) != role},
         "prompt": "{{ context }}\n\n{{ input }}" if {"input", "context"} <= set(roles) else None,
         "models": models,
-        "metrics": ["exact_match", "token_f1"] if "reference" in roles else [],
+        "metrics": metrics if "reference" in roles else [],
         "slices": [cells.name for cells in extras if cells.n_unique() in few_values],
     }
     files[root / "datasets" / f"{name}.yaml"] = {

@@ -13,13 +13,13 @@ from squer_assets.registry import Settings
 from squer_assets.yamlfile import YamlFile, label
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     """`models: small` means `[small]`, and a bare `models:` means none."""
     items = [] if value is None else value if isinstance(value, list) else [value]
     return [str(item) if type(item) is int else item for item in items]
 
 
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Columns(Settings):
@@ -35,7 +35,7 @@ class SuiteSpec(Settings):
     sheet: str | None = None
     description: str | None = None
     models: Names = Field(default_factory=list)
-    metrics: Annotated[list[Any], BeforeValidator(_listed)] = Field(default_factory=list)
+    metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(default_factory=list)
     columns: Columns = Field(default_factory=Columns)
     prompt: str | None = None
     system: str | None = None
@@ -68,7 +68,7 @@ class Suite:
         self.lock_path = path.with_suffix(".lock")
 
     def read(self, also_expected: list[str]) -> tuple[Table, Cases]:
-        named = [name for source in self.roles.values() for name in _listed(source)]
+        named = [name for source in self.roles.values() for name in listed(source)]
         expected = [*ROLES, *named, *self.spec.slices, *also_expected]
         table = read_table(self.cases_path, expected, self.spec.sheet)
         return table, cases_from(table, self.roles)

@@ -5,6 +5,7 @@ from a cell's looks, and a large file is not a heap of Python objects.
 """
 
 import csv
+import gzip
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -66,6 +67,7 @@ def read_table(path: Path, expected: Collection[str], sheet: str | None = None) 
         ".csv": lambda: _delimited(path, wanted),
         ".tsv": lambda: _delimited(path, wanted),
         ".jsonl": lambda: _json_lines(path),
+        ".gz": lambda: _json_lines(path),
         ".ndjson": lambda: _json_lines(path),
         ".json": lambda: _json(path),
         ".parquet": lambda: _parquet(path),
@@ -99,7 +101,9 @@ def _find_header(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[tuple
     return max(ranks), ranks.index(max(ranks))
 
 
-def _under_header(path: Path, rows: Iterator[tuple[int, Sequence[str]]]) -> Records:
+def _under_header(
+    path: Path, rows: Iterator[tuple[int, Sequence[str]]], *, ragged: bool = False
+) -> Records:
     line, cells = next(rows, (1, ()))
     header = [cell.strip() for cell in cells]
     while header and not header[-1]:
@@ -111,6 +115,8 @@ def _under_header(path: Path, rows: Iterator[tuple[int, Sequence[str]]]) -> Reco
     for line, row in rows:
         if not any(map(str.strip, row)):
             continue
+        if ragged:  # a workbook does not store the empty cells at the end of a row
+            row = [*row, *[""] * (width - len(row))]
         if len(row) < width or any(map(str.strip, row[width:])):
             raise InputError(
                 f"{label(path)}:{line}: this row has {len(row)} cells and the header has {width}. "
@@ -155,40 +161,40 @@ def _delimited(path: Path, wanted: set[str]) -> Records:
         quoted = True
         if mark == "\t":  # TSV is written both with and without quoting
             try:
-                max(line for line, _ in rows(quoted))
+                spanning = [line for line, row in rows(quoted) if any("\n" in cell for cell in row)]
             except InputError:
-                quoted = False
+                quoted, spanning = False, []
+            widths = (len(row) for _, row in islice(rows(quoted=False), skip, None) if row)
+            if spanning and len(header) > 1 and all(width == len(header) for width in widths):
+                raise InputError(
+                    f"{label(path)}:{spanning[0]}: a quote opens here and closes on a later line, "
+                    "so this is one case or several. Save the file as CSV or JSONL."
+                )
         yield from _under_header(path, islice(rows(quoted), skip, None))
 
 
 def _workbook(path: Path, wanted: set[str], sheet: str | None) -> Records:
-    import fastexcel
+    from squer_assets.project.workbook import open_workbook
 
-    try:
-        book = fastexcel.read_excel(path)
-        if sheet and sheet not in book.sheet_names:
-            raise InputError(f"{label(path)}: {unknown('sheet', sheet, book.sheet_names)}")
-        sheets = {
-            name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            .to_polars()
-            .fill_null("")
-            for name in ([sheet] if sheet else book.sheet_names)
+    with open_workbook(path) as sheets:
+        if sheet and sheet not in sheets:
+            raise InputError(f"{label(path)}: {unknown('sheet', sheet, sheets)}")
+        found = {
+            name: _find_header(sheets[name](), wanted) for name in ([sheet] if sheet else sheets)
         }
-    except fastexcel.FastExcelError as error:
-        raise InputError(f"{label(path)} is not a readable workbook: {error}") from None
-    found = {name: _find_header(cells.iter_rows(), wanted) for name, cells in sheets.items()}
-    best = max(found, key=lambda name: found[name][0])
-    rivals = [name for name, (rank, _) in found.items() if 0 < rank[0] == found[best][0][0]]
-    if len(rivals) > 1:
-        raise InputError(
-            f"{label(path)} has cases on the sheets {', '.join(rivals)}. Pick one with `sheet:`."
-        )
-    rows = enumerate(sheets[best].iter_rows(), start=1)
-    yield from _under_header(path, islice(rows, found[best][1], None))
+        best = max(found, key=lambda name: found[name][0])
+        rivals = [name for name, (rank, _) in found.items() if 0 < rank[0] == found[best][0][0]]
+        if len(rivals) > 1:
+            raise InputError(
+                f"{label(path)} has cases on the sheets {', '.join(rivals)}. Set `sheet:` to one."
+            )
+        rows = islice(enumerate(sheets[best](), start=1), found[best][1], None)
+        yield from _under_header(path, rows, ragged=True)
 
 
 def _json_lines(path: Path) -> Records:
-    with path.open(encoding="utf-8-sig") as file:
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as file:
         for line, text in enumerate(file, start=1):
             if text.isspace():
                 continue
@@ -196,7 +202,8 @@ def _json_lines(path: Path) -> Records:
                 record = from_json(text.rstrip())
             except ValueError as error:
                 problem = str(error).replace("line 1 ", "")
-                raise InputError(f"{label(path)}:{line}: not valid JSON: {problem}") from None
+                hint = ". Name a file that holds one list .json" * text.startswith("[")
+                raise InputError(f"{label(path)}:{line}: not valid JSON: {problem}{hint}") from None
             if not isinstance(record, dict):
                 raise InputError(f"{label(path)}:{line}: expected one JSON object on each line")
             if record:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from squer_assets.errors import SettingError
 from squer_assets.providers.failures import Rejected
@@ -18,6 +18,13 @@ from squer_assets.providers.prices import Prices, Usage
 from squer_assets.registry import Plugin, Registry
 
 Status = Literal["ok", "empty", "refused", "cut_off"]
+_TOKEN_CAPS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "maxTokens",
+    "max_new_tokens",
+)
 
 
 @dataclass(slots=True)
@@ -62,6 +69,20 @@ class Reply:
             fault = error.errors()[0]
             raise Rejected(f"the answer's {fault['loc'][0]}: {fault['msg']}") from None
 
+    def checked(self) -> "Reply":
+        """Figures that are not numbers become unknown, so that the answer can still be stored."""
+        for name, kind in _FIGURES.items():
+            if (value := getattr(self, name)) is not None:
+                try:
+                    number = kind(value)
+                except (TypeError, ValueError, OverflowError):
+                    number = -1
+                setattr(self, name, number if 0 <= number < 2**53 else None)
+        for name in ("reasoning", "model_version", "system_fingerprint"):
+            if not isinstance(value := getattr(self, name), str | None):
+                setattr(self, name, str(value))
+        return self
+
     @property
     def usage(self) -> Usage | None:
         if self.input_tokens is None or self.output_tokens is None:
@@ -71,6 +92,7 @@ class Reply:
 
     def settle(self) -> "Reply":
         """Move inline reasoning out of the output, and name an empty answer as one."""
+        self.output = self.output if isinstance(self.output, str) else _as_text(self.output or "")
         thought, closed, answer = self.output.partition("</think>")
         opened = thought.lstrip().startswith("<think>")
         if opened or (closed and "<think>" not in thought):  # some templates open it themselves
@@ -83,6 +105,10 @@ class Reply:
 
 
 _REPLY = TypeAdapter(Reply)
+_FIGURES: dict[str, Any] = {name: int for name in Reply.__slots__ if name.endswith("_tokens")} | {
+    "latency_ms": float,
+    "cost_usd": float,
+}
 
 
 def plain(value: Any) -> Any:
@@ -123,6 +149,14 @@ class Provider(Plugin):
     _root: Path = Path()
     _threads: ThreadPoolExecutor | None = None
 
+    @field_validator("params")
+    @classmethod
+    def _numeric_caps(cls, params: dict[str, Any]) -> dict[str, Any]:
+        for name in _TOKEN_CAPS:
+            if not isinstance(params.get(name), int | float | None):
+                raise ValueError(f"{name} must be a number")
+        return params
+
     def send_prompt(self, request: Request) -> Any:
         """Answer one request with text or a Reply. It may be `async`; if not, threads run it."""
         raise NotImplementedError("a provider needs a `send_prompt` method")
@@ -133,7 +167,8 @@ class Provider(Plugin):
     @asynccontextmanager
     async def session(self) -> AsyncIterator[None]:
         """Holds what the calls of one run share, such as a connection pool."""
-        self._threads = ThreadPoolExecutor(self.concurrency)
+        # Threads are made as they are needed, and a call that has timed out keeps its own.
+        self._threads = ThreadPoolExecutor(8192, "squer-call")
         try:
             yield
         finally:
@@ -168,8 +203,9 @@ class Provider(Plugin):
 
     @property
     def token_cap(self) -> int | None:
-        names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-        return next((int(self.params[name]) for name in names if self.params.get(name)), None)
+        """To some servers, a cap of -1 or 0 is none."""
+        caps = (self.params.get(name) or 0 for name in _TOKEN_CAPS)
+        return next((int(cap) for cap in caps if cap > 0), None)
 
     def price(self, usage: Usage | None) -> float | None:
         """The cost of a call in dollars, or None where it is unknown."""

@@ -83,10 +83,6 @@ class Bedrock(ChatProvider):
     def fingerprint(self) -> dict[str, Any]:
         return {**super().fingerprint(), "endpoint": self.endpoint}
 
-    @property
-    def token_cap(self) -> int | None:
-        return self.params.get("maxTokens") or super().token_cap
-
     def price(self, usage: Usage | None) -> float | None:
         if self.prices or usage is None:
             return super().price(usage)

@@ -60,7 +60,7 @@ class Caller:
             raise self.stop
 
     def priced(self, reply: Reply) -> Reply:
-        reply.model_version = reply.model_version or self.model_version
+        reply.model_version = reply.checked().model_version or self.model_version
         if reply.cost_usd is None:
             reply.cost_usd = self.provider.price(reply.usage)
         return reply.settle()
@@ -94,11 +94,12 @@ class Caller:
 
     async def _answer(self, request: Request, ticket: tuple[float, int]) -> None:
         result: Reply | SquerError
+        sent_at = time.monotonic()
         try:
             try:
                 result = await self._attempt(request, ticket)
             except Transient as error:  # most calls never get here, and skip tenacity's overhead
-                result = await self._retry(request, error)
+                result = await self._retry(request, error, sent_at)
         except (Transient, Rejected) as error:
             result = error
         self.on_result(request.key, result)
@@ -108,13 +109,13 @@ class Caller:
                 raise Stop(f"the first {self.rejections} requests all failed. {result}")
             self.throttle.is_down = self.rejections >= REJECTIONS
 
-    async def _retry(self, request: Request, first: Transient) -> Reply:
+    async def _retry(self, request: Request, first: Transient, sent_at: float) -> Reply:
         counted: list[Transient] = []
 
         def is_exhausted(state: RetryCallState) -> bool:
             error = state.outcome.exception() if state.outcome else None
             assert isinstance(error, Transient)
-            if self.throttle.failed(error, first=state.attempt_number == 1):
+            if self.throttle.failed(error, sent_at if state.attempt_number == 1 else None):
                 counted.append(error)
             timeouts = sum(isinstance(failure, TimedOut) for failure in counted)
             return len(counted) >= ATTEMPTS or timeouts >= TIMEOUTS or self.stop is not None

@@ -17,6 +17,11 @@ class ChatProvider(Provider):
     json_schema: dict[str, Any] | None = None
     priced_as: str | None = None  # the price table's name for a deployment or an ARN
 
+    def fingerprint(self) -> dict[str, Any]:
+        """The order of a schema's properties decides what the model writes first."""
+        orders = _property_orders([self.json_schema, self.tools, self.params])
+        return {**super().fingerprint(), **({"property_order": orders} if orders else {})}
+
     @field_validator("tools")
     @classmethod
     def _functions(cls, tools: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
@@ -40,6 +45,14 @@ class ChatProvider(Provider):
             for name, value in params.items()
             if value is not None
         }
+
+
+def _property_orders(value: Any) -> list[list[str]]:
+    if isinstance(value, dict):
+        own = [list(value["properties"])] if isinstance(value.get("properties"), dict) else []
+        return own + _property_orders([value[key] for key in sorted(value)])
+    items = value if isinstance(value, list) else []
+    return [order for item in items for order in _property_orders(item)]
 
 
 def tool_data(calls: list[tuple[str | None, str, str]]) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 from squer_assets.errors import SquerError
+from squer_assets.providers.prices import Usage
 
 
 class Stop(SquerError):
@@ -33,6 +34,8 @@ class Unreachable(Transient):
 
 class Lost(Transient):
     """The request arrived but no usable answer came back, so it may have been billed."""
+
+    usage: Usage | None = None
 
 
 class TimedOut(Lost):

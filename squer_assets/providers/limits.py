@@ -101,7 +101,7 @@ class Budget:
         return held
 
     def settle(self, held: float, outcome: Reply | SquerError | None) -> None:
-        """Book an attempt. One that may have been billed, for an unknown sum, counts as dear."""
+        """Book an attempt. One that may have been billed, for an unknown sum, counts its worst."""
         cost = 0.0
         if isinstance(outcome, Reply):
             unknown = held if self.is_priced else 0.0
@@ -110,7 +110,9 @@ class Budget:
             self.dearest = max(self.dearest, cost)
             self.longest = max(self.longest, outcome.output_tokens or 0)
         elif isinstance(outcome, Lost) and self.is_priced:
-            cost = min(held, self.dearest) if self.answers or not self.provider.token_cap else held
+            billed = self.provider.price(outcome.usage)
+            is_bound = self.answers or self.provider.token_cap  # else `held` is all that is left
+            cost = held * bool(is_bound) if billed is None else billed
         was_served = not isinstance(outcome, RateLimited | Unreachable)
         with _counters(self.ledger, 4) as book:
             calls, spent, all_held, in_flight = book

@@ -7,15 +7,14 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from squer_assets.errors import InputError, require_extra
-from squer_assets.hashing import digest, file_digest
+from squer_assets.hashing import digest
 from squer_assets.providers.base import Provider, Reply, Request, register_provider
 from squer_assets.providers.failures import Rejected, Stop
+from squer_assets.weights import Weights, default_device, find_weights, quiet_transformers
 
 Waiting = tuple[list[int], str, "asyncio.Future[Reply]"]  # tokens, the request's key, its reply
 
@@ -40,30 +39,15 @@ class Transformers(Provider):
     _tokenizer: Any
 
     @cached_property
-    def weights(self) -> tuple[str, str | None, str]:
-        """Where to load from, the commit to load, and a hash that covers the chat template too."""
-        require_extra("models", "torch", "transformers")
-        if (folder := self._root / self.model).is_dir():
-            files = {path.name: file_digest(path) for path in folder.iterdir() if path.is_file()}
-            return str(folder), None, digest(files)
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        try:
-            config = try_to_load_from_cache(self.model, "config.json", revision=self.revision)
-            if not isinstance(config, str):
-                config = hf_hub_download(self.model, "config.json", revision=self.revision)
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"{self.model} is neither a folder nor on the hub: {cause}") from None
-        commit = Path(config).parent.name
-        return self.model, commit, commit
+    def weights(self) -> Weights:
+        return find_weights(self.model, self._root, self.revision)
 
     def fingerprint(self) -> dict[str, Any]:
-        return {**super().fingerprint(), "weights": self.weights[2]}
+        return {**super().fingerprint(), "weights": self.weights.hash}
 
     @property
     def model_version(self) -> str:
-        return f"{self.model}@{self.weights[2][:12]}"
+        return f"{self.model}@{self.weights.hash[:12]}"
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[None]:
@@ -99,16 +83,12 @@ class Transformers(Provider):
 
     @property
     def _new_tokens(self) -> int:
-        return int(self.params.get("max_new_tokens") or self.token_cap or 256)
+        return self.token_cap or 256
 
     def _load(self) -> None:
-        import torch
-        import transformers as hf
-
-        hf.logging.set_verbosity_error()
-        hf.logging.disable_progress_bar()
+        hf = quiet_transformers()
         source, commit, _ = self.weights
-        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = self.device or default_device()
         try:
             config = hf.AutoConfig.from_pretrained(source, revision=commit)
             kind = (

@@ -153,7 +153,7 @@ class Batches:
         except SquerError as error:
             return error
         if not self.provider.batch:  # sent as a batch, and collected after `batch` was turned off
-            cost = self.provider.price(reply.usage)
+            cost = self.provider.price(reply.checked().usage)
             reply.cost_usd = cost and cost / 2
         return self.caller.priced(reply)
 

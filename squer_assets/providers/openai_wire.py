@@ -96,6 +96,10 @@ def read_reply(body: Any) -> Reply:
     """The answer in the body of a 200 from either API."""
     try:
         return _read_chat(body) if "choices" in body else _read_response(body)
+    except Lost as error:
+        names = ("prompt", "completion") if "choices" in body else ("input", "output")
+        error.usage = _with_usage(Reply(""), body, *(f"{n}_tokens" for n in names)).checked().usage
+        raise
     except (KeyError, IndexError, TypeError, AttributeError):
         raise Lost(f"the reply holds no answer: {str(body)[:200]}") from None
 

@@ -20,7 +20,7 @@ class Throttle:
         self.ceiling, self.limit, self.active = ceiling, float(ceiling), 0
         self.freed = asyncio.Event()
         self.ramp_from = self.counted_from = monotonic()
-        self.paused_until = self.next_at = 0.0
+        self.paused_until = self.next_at = self.answered_at = 0.0
         self.admitted = 0  # since `counted_from`
         self.window: float | None = None  # the seconds to spread `admitted` over, after a refusal
         self.pace: float | None = None
@@ -60,12 +60,17 @@ class Throttle:
     def answered(self) -> None:
         if self.is_down:
             self.ramp_from, self.paused_until = monotonic(), 0.0
+        self.answered_at = monotonic()
         self.is_proven, self.is_down, self.failing_since = True, False, None
         self.first_failures = self.refusals = 0
         self.limit = min(self.ceiling, self.limit + 1 / self.limit)
 
-    def failed(self, error: Transient, *, first: bool) -> bool:
-        """Whether the failure counts against its request. Stop, if waiting has no more point."""
+    def failed(self, error: Transient, first_sent: float | None) -> bool:
+        """Whether the failure counts against its request. Stop, if waiting has no more point.
+
+        `first_sent` is when the request was sent, if this was its first attempt. One sent before
+        the latest answer says nothing about an outage: bad requests may simply be slow to fail.
+        """
         now = monotonic()
         self.failing_since = self.failing_since or now
         if (error.retry_after or 0) > PATIENCE:
@@ -76,7 +81,7 @@ class Throttle:
         else:
             if isinstance(error, TimedOut):
                 self.limit = max(1, self.limit / 2)
-            self.first_failures += first
+            self.first_failures += (first_sent or 0) > self.answered_at
             self.is_down |= isinstance(error, Unreachable) or self.first_failures >= OUTAGE_AFTER
             if not self.is_down:
                 return True
@@ -86,7 +91,7 @@ class Throttle:
         if now - self.failing_since > patience and self.active <= 1:
             waited = math.ceil(now - self.failing_since)
             raise Stop(f"no answer in {waited} s of trying. {error}")
-        return False
+        return isinstance(error, TimedOut)
 
     def _slow_down(self, now: float, retry_after: float | None) -> None:
         self.admitted -= 1

@@ -16,7 +16,7 @@ _BLOCK = 2_000_000  # weights held at a time
 
 
 class Estimate(NamedTuple):
-    value: float
+    value: float | None
     low: float | None
     high: float | None
     method: str
@@ -82,13 +82,12 @@ def _t_quantiles(residuals: Floats, sizes: Floats) -> tuple[float, float]:
 
 
 def aggregate_estimate(
-    stats: Floats, cases: Ints, aggregate: Callable[[Floats, Floats], Floats]
+    value: float, cases: Ints, aggregate: Callable[[Floats], Floats]
 ) -> Estimate:
     """The percentile bootstrap, for a total that is not a mean."""
-    value = float(aggregate(stats, np.ones((1, len(cases))))[0])
     blocks = resample_weights(int(cases.max()) + 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        totals = np.concatenate([aggregate(stats, weights[:, cases]) for weights in blocks])
+        totals = np.concatenate([aggregate(weights[:, cases]) for weights in blocks])
     totals = totals[np.isfinite(totals)]
     if len(np.unique(totals)) < 2:
         return Estimate(value, None, None, "too few distinct values")

@@ -1,0 +1,200 @@
+"""A classifier's decisions at a threshold, and its ranking of cases over all thresholds."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from squer_assets.metrics.base import Batch, Floats, Scores, register_metric
+from squer_assets.metrics.predictions import (
+    Classifying,
+    Flags,
+    label_of,
+    out_of_sample,
+    reasons_for,
+)
+
+CURVE_POINTS = 2_000
+TOO_FEW = "too few cases of each label to fit on the other folds"
+
+
+def swept(scores: Floats, truths: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each distinct score from the top, with the positives and negatives at or above it."""
+    order = np.argsort(-scores, kind="stable")
+    ranked, weights = scores[order], weights[:, order]
+    ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
+    hits = np.cumsum(weights * truths[order], axis=1)[:, ends]
+    return ranked[ends], hits, np.cumsum(weights, axis=1)[:, ends] - hits
+
+
+def curve(scores: Floats, truths: Flags) -> tuple[Floats, Floats, Floats]:
+    """Thresholds from the highest, with the precision and the recall at each."""
+    thresholds, (hits,), (false,) = swept(scores, truths.astype(float), np.ones((1, len(scores))))
+    return thresholds, hits / (hits + false), hits / max(hits[-1], 1)
+
+
+class Deciding(Classifying):
+    """A case's value says whether its decision is right. A score at the threshold is positive."""
+
+    whole_set = True
+
+    threshold: float | Literal["best"] | None = None
+    target_precision: float | None = Field(None, gt=0, le=1)
+    target_recall: float | None = Field(None, gt=0, le=1)
+    beta: float = Field(1, gt=0)
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if [self.threshold, self.target_precision, self.target_recall].count(None) < 2:
+            raise ValueError("give one of threshold, target_precision and target_recall")
+        return self
+
+    @property
+    def rule(self) -> str | None:
+        """How the threshold is chosen from the data, if it is."""
+        if self.target_precision:
+            return f"precision at least {self.target_precision:g}"
+        if self.target_recall:
+            return f"recall at least {self.target_recall:g}"
+        return f"best F{self.beta:g}" if self.threshold == "best" else None
+
+    def choose(self, scores: Floats, truths: Flags) -> float:
+        """Infinity, where no threshold reaches the target precision."""
+        thresholds, precision, recall = curve(scores, truths)
+        if self.target_precision:
+            merit = np.where(precision >= self.target_precision, recall, 0)
+        elif self.target_recall:
+            merit = np.where(recall >= self.target_recall, precision, 0)
+        else:
+            merit = precision * recall / np.maximum(self.beta**2 * precision + recall, 1e-300)
+        return float(thresholds[merit.argmax()]) if merit.any() else np.inf
+
+    def compute(self, batch: Batch) -> Scores:
+        scores, truths = self.scores(batch), self.truths(batch)
+
+        def fit(seen: Floats, labels: Flags) -> Callable[[Floats], Floats]:
+            threshold = self.choose(seen, labels)
+            return lambda unseen: (unseen >= threshold).astype(float)
+
+        if self.rule:
+            said = out_of_sample(fit, scores, truths, batch.case_ids)
+        else:
+            said = (scores >= float(0.5 if self.threshold is None else self.threshold)).astype(
+                float
+            )
+        known = ~np.isnan(scores)
+        said = np.where(known, said, ~truths)
+        stats = np.nan_to_num(np.column_stack([said * truths, said * ~truths, (1 - said) * truths]))
+        values, tables = 1 - np.abs(said - truths), {}
+        if self.rule and known.any():
+            hits, false, missed = stats.sum(axis=0).tolist()
+            chosen = self.choose(scores[known], truths[known])
+            tables["threshold"] = [
+                {
+                    "rule": self.rule,
+                    "threshold": chosen if np.isfinite(chosen) else None,
+                    "precision": hits / (hits + false) if hits + false else None,
+                    "recall": hits / (hits + missed) if hits + missed else None,
+                }
+            ]
+        return Scores(
+            values, reasons=reasons_for(scores, values, TOO_FEW), stats=stats, tables=tables
+        )
+
+
+@register_metric
+class Accuracy(Deciding):
+    """The share of right labels, or of right decisions at a threshold."""
+
+    name = "accuracy"
+
+    @property
+    def is_binary(self) -> bool:
+        stated = self.positive, self.threshold, self.rule
+        return stated != (None, None, None) or self._labels <= {"0", "1"}
+
+    def compute(self, batch: Batch) -> Scores:
+        if self.is_binary:
+            return super().compute(batch)
+        pairs = zip(batch.outputs, batch.references, strict=True)
+        return Scores([label_of(output) in map(label_of, labels) for output, labels in pairs])
+
+
+@register_metric
+class Precision(Deciding):
+    """The share of true positives among the cases called positive."""
+
+    name = "precision"
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        hits, false, _ = (weights @ stats).T
+        return np.asarray(hits / (hits + false))
+
+
+@register_metric
+class Recall(Deciding):
+    """The share of positive cases that are called positive."""
+
+    name = "recall"
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        hits, _, missed = (weights @ stats).T
+        return np.asarray(hits / (hits + missed))
+
+
+@register_metric
+class FBeta(Deciding):
+    """The F-score of precision and recall; F1 unless `beta` is set."""
+
+    name = "f_beta"
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        hits, false, missed = (weights @ stats).T
+        gain = (1 + self.beta**2) * hits
+        return np.asarray(gain / (gain + self.beta**2 * missed + false))
+
+
+class Ranked(Classifying):
+    """A case's value is its score. An unreadable one ranks at the wrong end."""
+
+    whole_set = True
+
+    def compute(self, batch: Batch) -> Scores:
+        read, truths = self.scores(batch), self.truths(batch)
+        lowest, highest = np.nanmin(read, initial=0), np.nanmax(read, initial=1)
+        scores = np.where(np.isnan(read), np.where(truths, lowest, highest), read)
+        points = np.column_stack(curve(scores, truths))
+        kept = np.unique(np.linspace(0, len(points) - 1, CURVE_POINTS).round().astype(int))
+        names = ("threshold", "precision", "recall")
+        return Scores(
+            scores,
+            reasons=reasons_for(read, scores, ""),
+            stats=np.column_stack([scores, truths]),
+            tables={"pr_curve": [dict(zip(names, p, strict=True)) for p in points[kept].tolist()]},
+        )
+
+
+@register_metric
+class PrAuc(Ranked):
+    """Average precision: the area under the precision-recall curve, without interpolation."""
+
+    name = "pr_auc"
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        _, hits, false = swept(stats[:, 0], stats[:, 1], weights)
+        precision = hits / np.maximum(hits + false, 1e-300)
+        return np.asarray((np.diff(hits, prepend=0) * precision).sum(axis=1) / hits[:, -1])
+
+
+@register_metric
+class RocAuc(Ranked):
+    """The chance that a positive case scores above a negative one."""
+
+    name = "roc_auc"
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        _, hits, false = swept(stats[:, 0], stats[:, 1], weights)
+        above = hits - np.diff(hits, prepend=0) / 2  # ties count half
+        pairs = hits[:, -1] * np.where(false[:, -1] > 1e-9, false[:, -1], np.nan)
+        return np.asarray((np.diff(false, prepend=0) * above).sum(axis=1) / pairs)

@@ -1,0 +1,43 @@
+"""A metric's scores in the form that totals, intervals and tests work on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from squer_assets.errors import SquerError
+from squer_assets.metrics.base import Floats, Metric
+
+
+@dataclass(frozen=True)
+class Scored:
+    metric: Metric
+    values: Floats
+    stats: Any  # what `aggregate` takes, or None where the total is the mean of the values
+
+    @classmethod
+    def of(cls, metric: Metric, scores: pl.DataFrame, *, is_part: bool) -> "Scored":
+        values, has_stats = scores["value"].to_numpy(), scores["stats"].count() > 0
+        if is_part or metric.is_mean(has_stats=has_stats):
+            return cls(metric, values, None)
+        return cls(metric, values, metric.matrix(scores["stats"]) if has_stats else values[:, None])
+
+    def take(self, rows: Any) -> "Scored":
+        return Scored(
+            self.metric, self.values[rows], None if self.stats is None else self.stats[rows]
+        )
+
+    def totals(self, weights: Floats) -> Floats:
+        """A total for each row of weights. One that is not defined is NaN."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            try:
+                if self.stats is None:
+                    return np.asarray(weights @ self.values / weights.sum(axis=1))
+                return np.asarray(self.metric.aggregate(self.stats, weights), dtype=float)
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise SquerError(f"{self.metric.name} failed to aggregate: {cause}") from error
+
+    def total(self) -> float:
+        return float(self.totals(np.ones((1, len(self.values))))[0]) if len(self.values) else np.nan
