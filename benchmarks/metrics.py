@@ -106,9 +106,7 @@ def bertscore() -> None:
             lambda: scorer.score(outputs, references),
             1,
         )
-    print(
-        f"  the largest difference between the two: {np.abs(np.subtract(*found.values())).max():.4f}"
-    )
+    print(f"  they differ by at most {np.abs(np.subtract(*found.values())).max():.4f}")
 
 
 def tsr() -> None:

@@ -150,6 +150,8 @@ class PairMetric(Metric):
 
     def compute(self, batch: Batch) -> Scores:
         counts = np.array([len(references) for references in batch.references])
+        if counts.max() == 1:
+            return self.compare(batch.outputs, [reference for (reference,) in batch.references])
         owner = np.repeat(np.arange(len(batch)), counts)
         pairs = self.compare(
             [batch.outputs[row] for row in owner.tolist()],

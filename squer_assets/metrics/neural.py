@@ -1,5 +1,6 @@
 """What the metrics that run a network share: its weights, its precision, and batches by length."""
 
+import platform
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -66,6 +67,8 @@ class Neural(Metric):
                 network = network.to(self.place, getattr(torch, self.dtype)).eval()
             except (OSError, ValueError, RuntimeError, KeyError) as error:
                 raise InputError(f"{self.name} cannot load {self.model_name}: {error}") from None
+            if (self.place, self.dtype) == ("cpu", "float32"):
+                _use_onednn(network)
             _loaded[self.name] = identity, (tokenizer, network.requires_grad_(False))
         pair: tuple[Any, Any] = _loaded[self.name][1]
         return pair
@@ -101,6 +104,19 @@ class Neural(Metric):
                 torch.arange(longest) < torch.tensor([len(sequences[row]) for row in rows])[:, None]
             )
             yield rows, torch.tensor(ids, device=self.place), mask.long().to(self.place)
+
+
+def _use_onednn(network: Any) -> None:
+    """Torch gives float32 linear layers to MKL, which on AMD processors is under half as fast."""
+    import torch
+
+    if platform.machine() == "x86_64" and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        linear = torch.ops.mkldnn._linear_pointwise
+        for layer in network.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.forward = lambda x, w=layer.weight, b=layer.bias: linear(
+                    x, w, b, "none", [], ""
+                )
 
 
 def framing(tokenizer: Any) -> tuple[list[int], list[int]]:

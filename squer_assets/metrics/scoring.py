@@ -61,8 +61,10 @@ def accepted(reference: Any) -> list[str]:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tables]:
@@ -71,7 +73,8 @@ def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tab
     for column in metric.columns():
         values = batch.references if column == "reference" else batch.columns[column]
         reason = f"the case has no {column}"
-        lacking |= {row: reason for row, value in enumerate(values) if _is_blank(value)}
+        if column != "reference" or not all(values):
+            lacking |= {row: reason for row, value in enumerate(values) if _is_blank(value)}
     rows = [row for row in range(len(batch)) if row not in lacking]
     skipped = [{"row": row, "metric": name, "reason": why} for row, why in lacking.items()]
     frames, tables = [pl.from_dicts(skipped, schema=SCORED)], {}
