@@ -21,6 +21,8 @@ lint: .venv/.has-dev
 
 bench: .venv/.has-dev
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/metric_speed.py
+	$(BIN)/python benchmarks/simulations.py
 
 .venv/.has-%: pyproject.toml constraints.txt $(STARTER)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

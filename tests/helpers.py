@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import nltk.data
 import pytest
 import yaml
+from playwright.sync_api import sync_playwright
 
 import squer_assets
 
@@ -46,6 +48,17 @@ def program(name):
         pytest.skip(f"needs {name} on the PATH")
     assert path, f"CI must install {name}"
     return path
+
+
+@contextmanager
+def browser():
+    """A page that can reach nothing but loopback."""
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=program("chromium"),
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+        )
+        yield chromium.new_page(viewport={"width": 1500, "height": 900})
 
 
 needs_wordnet = pytest.mark.skipif(

@@ -100,7 +100,14 @@ def test_a_cli_run_is_in_the_history_with_sql_assets_and_checks(served, dagster)
     (run,) = dagster.instance.get_runs()
     assert (run.is_success, run.tags["dagster/partition"]) == (True, "qa@1.0.0|m")
     made = {key.to_user_string() for key in dagster.instance.all_asset_keys()}
-    assert {"eval_sets", *STEPS, "leaderboard", "score_lineage", "metric_history"} <= made
+    assert {
+        "eval_sets",
+        *STEPS,
+        "comparisons",
+        "leaderboard",
+        "score_lineage",
+        "metric_history",
+    } <= made
     checks = dagster.materialize().get_asset_check_evaluations()
     assert len(checks) >= 5
     assert all(check.passed for check in checks)
@@ -126,7 +133,11 @@ def test_schema_tests_catch_bad_rows(served, dagster):
         """,
     )
     checks = dagster.materialize().get_asset_check_evaluations()
-    assert {check.check_name: check.metadata["failing rows"].value for check in checks} == {
+    assert {
+        check.check_name: check.metadata["failing rows"].value
+        for check in checks
+        if check.check_name != "gates"
+    } == {
         "expression": 0,
         "unique_n": 1,
         "not_null_n": 1,

@@ -2,16 +2,20 @@
 
 import numpy as np
 import pytest
+import simulations
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 from squer_assets.stats.intervals import mean_estimate
+from squer_assets.stats.resampling import Design
 
 
 def estimate(values, bounds=(0, 1), cases=None):
     values = np.asarray(values, dtype=float)
-    return mean_estimate(values, np.arange(len(values)) if cases is None else cases, bounds)
+    return mean_estimate(
+        values, Design.of(np.arange(len(values)) if cases is None else cases), bounds
+    )
 
 
 def test_twelve_of_twelve():
@@ -42,7 +46,10 @@ def test_copies_of_a_sample_add_no_certainty():
     assert copied[:3] == pytest.approx(estimate(values)[:3])
 
 
-def test_skewed_scores_are_covered_at_twenty_cases():
-    generator = np.random.default_rng(3)
-    found = [estimate(generator.beta(0.5, 4.5, 20)) for _ in range(600)]
-    assert np.mean([low <= 0.1 <= high for _, low, high, _ in found]) >= 0.93
+@pytest.mark.parametrize("family", ["pass/fail", "skewed", "clustered"])
+def test_intervals_cover_from_twenty_cases(family):
+    assert simulations.coverage(family, 20, 900) >= 0.93
+
+
+def test_intervals_of_set_level_metrics_cover_from_200_cases():
+    assert np.mean([simulations.coverage(name, 200, 60) for name in simulations.SET_LEVEL]) >= 0.92

@@ -23,6 +23,8 @@ CONTRACT = {
     "temperature seed case_id sample metric metric_version judge_version judge_model value status "
     "reason",
     "slices": "run_id suite model metric slice slice_value n coverage value ci_low ci_high method",
+    "comparisons": "run_id baseline_run_id suite model metric slice slice_value n delta ci_low "
+    "ci_high p_value p_adjusted verdict",
 }
 
 

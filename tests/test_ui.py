@@ -6,8 +6,8 @@ import socket
 import urllib.request
 from contextlib import contextmanager
 
-from helpers import numbered, program, until
-from playwright.sync_api import expect, sync_playwright
+from helpers import browser, numbered, until
+from playwright.sync_api import expect
 
 
 @contextmanager
@@ -33,17 +33,6 @@ def ui(project):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-@contextmanager
-def browser():
-    """A page that can reach nothing but loopback."""
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=program("chromium"),
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-        yield chromium.new_page(viewport={"width": 1500, "height": 900})
 
 
 def test_materialize_in_the_browser_and_then_bump(served, service):

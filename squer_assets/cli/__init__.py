@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from squer_assets.cli import evaluate, project, query
+from squer_assets.cli import evaluate, project, query, verdict
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.report.text import printable
 
@@ -24,12 +24,18 @@ for command in (
     evaluate.run,
     evaluate.plan,
     project.bump,
+    verdict.diff,
+    verdict.report,
+    verdict.rescore,
     query.sql,
     query.explain,
     project.metrics,
     project.ui,
 ):
     app.command()(command)
+baseline = typer.Typer(help="Baselines for a CI runner that has no lake.", no_args_is_help=True)
+baseline.command()(verdict.save)
+app.add_typer(baseline, name="baseline")
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 from itertools import groupby
 
 from squer_assets.cli.output import print_table, say
-from squer_assets.launch import Outcome
-from squer_assets.report import text
+from squer_assets.launch.result import Outcome
+from squer_assets.report import text, verdicts
 
 
 def print_results(outcomes: list[Outcome]) -> None:
@@ -22,6 +22,9 @@ def print_results(outcomes: list[Outcome]) -> None:
             if outcome.report:
                 notes = [_activity(outcome), *outcome.report.notes]
                 say(f"{outcome.plan.cell.model}: " + "\n  ".join(notes))
+        for outcome in cells:
+            if lines := list(verdicts.verdict_lines(outcome.verdict) if outcome.verdict else ()):
+                say("\n".join(["", *lines]))
 
 
 def _rows(outcome: Outcome) -> list[list[str]]:

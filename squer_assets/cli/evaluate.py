@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, say
+from squer_assets.cli.verdict import Against
 from squer_assets.report.text import dollars
 
 Suites = Annotated[
@@ -40,12 +42,21 @@ def run(
     fresh: Fresh = False,
     budget: Annotated[float | None, typer.Option(min=0, help="Dollars to spend at most.")] = None,
     max_calls: Annotated[int | None, typer.Option(min=0, help="Calls to make at most.")] = None,
+    against: Against = None,
+    gates: Annotated[bool, typer.Option(help="Hold the models to the suites' gates.")] = True,
+    junit: Annotated[Path | None, typer.Option(help="Write the gates as JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(help="Write a summary for a pull request.")
+    ] = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Evaluate each suite's models. Answers that are already stored are reused."""
     from squer_assets import launch
     from squer_assets.cli.closing import print_results
     from squer_assets.cli.progress import live_progress
+    from squer_assets.report import ci
+    from squer_assets.report.verdicts import verdict_lines
+    from squer_assets.yamlfile import label
 
     try:
         with _prints_aside(), live_progress() as watch:
@@ -57,6 +68,8 @@ def run(
                 jobs=jobs,
                 budget_usd=budget,
                 max_calls=max_calls,
+                against=against,
+                gates=gates,
                 watch=watch,
             )
     except KeyboardInterrupt:
@@ -64,15 +77,23 @@ def run(
         raise typer.Exit(130) from None
     if form is Format.table:
         print_results(result.outcomes)
+        say("".join(f"\nReport: {label(path)}" for path in result.reports))
     else:
         print_rows(result.table.columns, result.table.rows(), form)
         for outcome in result.outcomes:
             for note in outcome.report.notes if outcome.report else ():
                 say(f"{outcome.plan.cell.label}: {note}", aside=True)
+        for verdict in result.verdicts:
+            for line in verdict_lines(verdict):
+                say(line, aside=True)
+    for path, render in ((junit, ci.junit), (markdown, ci.summary_markdown)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(render(result.verdicts, result.failures), encoding="utf-8")
     sys.stdout.flush()
-    for label, failure in result.failures.items():
-        say(f"error: {label}: {failure}", aside=True)
-    if result.exit_code:
+    for cell, failure in result.failures.items():
+        say(f"error: {cell}: {failure}", aside=True)
+    if result.exit_code == 3:
         say("Incomplete. The same command resumes, and repeats no answered call.", aside=True)
     raise typer.Exit(result.exit_code)
 

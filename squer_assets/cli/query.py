@@ -55,6 +55,19 @@ _LINEAGE = """
 """
 
 
+_PROMPT_AT = 12  # after the reference
+
+
+def _prompt(suite: str, run_id: str, case_id: str) -> str | None:
+    from squer_assets.pipeline.runs import Runs
+    from squer_assets.project import Project
+
+    project = Project()
+    run = Runs(project, project.suite(suite)).last(run_id=run_id)
+    turns = run.messages(case_id) if run else []
+    return "\n".join(f"[{turn['role']}] {turn.get('content')}" for turn in turns) or None
+
+
 def explain(
     of: Annotated[str, typer.Argument(metavar="SUITE|RUN_ID")],
     case_id: str,
@@ -69,6 +82,11 @@ def explain(
         header, rows = [column[0] for column in result.description], result.fetchall()
     if not rows:
         raise InputError(f"no run of {of!r} has an answer to the case {case_id!r}")
+    header.insert(_PROMPT_AT, "prompt")
+    prompts = {
+        run_id: _prompt(suite, run_id, case_id) for suite, run_id in {(r[14], r[22]) for r in rows}
+    }
+    rows = [(*row[:_PROMPT_AT], prompts[row[22]], *row[_PROMPT_AT:]) for row in rows]
     if form is not Format.table:
         return print_rows(header, rows, form)
     answers: dict[tuple[object, ...], list[tuple[object, ...]]] = {}
@@ -76,6 +94,13 @@ def explain(
         answers.setdefault(row[7:], []).append(row[:7])
     for facts, scores in answers.items():
         pairs = zip(header[7:], facts, strict=True)
-        say("\n".join(f"{name:<16}{value}" for name, value in pairs if value is not None) + "\n")
+        say(
+            "\n".join(
+                f"{name:<16}" + str(value).replace("\n", "\n" + " " * 16)
+                for name, value in pairs
+                if value is not None
+            )
+            + "\n"
+        )
         print_rows(header[:5], [score[:5] for score in scores], form)
         say("")

@@ -1,4 +1,4 @@
-"""The partitioned assets. The four of a cell share one step, and any one can run alone."""
+"""The partitioned assets. Those of a cell share one step, and any one can run alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import Field
 
 from squer_assets.defs import metadata
-from squer_assets.defs.partitions import CELLS, EVAL_SETS
+from squer_assets.defs.partitions import CELLS, EVAL_SETS, cell_key
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
@@ -20,10 +20,13 @@ from squer_assets.pipeline.commit import commit, history, summary
 from squer_assets.pipeline.eval_sets import EvalSet, freeze, load_eval_set
 from squer_assets.pipeline.generate import Progress, generate
 from squer_assets.pipeline.plan import check_metrics, check_ready, plan_cell
+from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.score import score
 from squer_assets.pipeline.slice import slice_scores
+from squer_assets.pipeline.verdict import Gating, check_gates, judge
 from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
+from squer_assets.report import ci
 from squer_assets.report.results import run_report
 
 UNATTENDED_BUDGET_USD = 5.0
@@ -38,6 +41,7 @@ class Session:
     cell: Cell | None = None
     caps: Caps | None = None
     progress: Progress = field(default_factory=Progress)
+    gating: Gating = field(default_factory=Gating)
     run_id: str | None = None  # the lake's, once there is one
     failure: str | None = None
     problems: list[str] = field(default_factory=list)  # with the SQL models
@@ -108,7 +112,14 @@ def eval_sets(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
             "Totals with 95% intervals. In SQL: `slices`.",
         ),
         _spec("run_manifests", "slice_tables", "commits", "The committed run. In SQL: `runs`."),
+        _spec(
+            "comparisons",
+            "run_manifests",
+            "comparisons",
+            "Paired differences. In SQL: `comparisons`.",
+        ),
     ],
+    check_specs=[dg.AssetCheckSpec("gates", asset="comparisons", description="The suite's gates.")],
     can_subset=True,
     required_resource_keys={"session"},
 )
@@ -148,6 +159,7 @@ def _load(context: dg.AssetExecutionContext, config: CellConfig, session: Sessio
         plan = plan_cell(cell, history(cell.lake, suite.name))
         check_ready(plan, budget)
         check_metrics(plan)
+        check_gates(cell, Runs(project, suite), suite.spec.models, session.gating)
     if config.unattended:
         budget = UNATTENDED_BUDGET_USD if budget is None else budget
         calls = UNATTENDED_MAX_CALLS if calls is None else calls
@@ -199,10 +211,58 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
             "manifest": dg.MetadataValue.path(lake.root / entry["manifest_path"]),
         }
         yield made("run_manifests", entry["slices_part"], facts)
+    if "comparisons" in selected or context.selected_asset_check_keys:
+        yield from _verdicts(context, cell, attempt.run_id, session.gating)
     if attempt.errors and "provider_outputs" in selected:
         raise dg.Failure(
             f"{attempt.errors:,} answers are missing. Materialize the cell again to retry them.",
             allow_retries=False,
+        )
+
+
+def _verdicts(
+    context: dg.AssetExecutionContext, cell: Cell, run_id: str, gating: Gating
+) -> Iterator[Any]:
+    """Cells finish in any order, so a baseline's cell compares the others that have finished."""
+    runs = Runs(cell.project, cell.suite, cell.eval_set)
+    if cell.is_trial:
+        return
+    if not (run := runs.last(run_id=run_id)):
+        raise SquerError(f"{cell.label} has no committed run. Materialize run_manifests first.")
+    others = (runs.last(model=m, **run.version) for m in cell.suite.spec.models if m != cell.model)
+    found = [judge(each, gating) for each in (run, *filter(None, others))]
+    if dg.AssetKey("comparisons") in context.selected_asset_keys:
+        for verdict in found if cell.model == cell.suite.spec.baseline_model else found[:1]:
+            facts = metadata.verdict_facts(verdict)
+            content = digest(
+                [
+                    [c.old.commit["slices_part"] for c in verdict.comparisons],
+                    verdict.run.commit["slices_part"],
+                ]
+            )
+            if verdict.run is run:
+                yield dg.MaterializeResult(
+                    asset_key="comparisons", metadata=facts, data_version=dg.DataVersion(content)
+                )
+            else:
+                partition, tags = (
+                    cell_key(cell.eval_set.key, verdict.run.model),
+                    {"dagster/data_version": content},
+                )
+                context.instance.report_runless_asset_event(
+                    dg.AssetMaterialization(
+                        "comparisons", partition=partition, metadata=facts, tags=tags
+                    )
+                )
+    if context.selected_asset_check_keys:
+        # A check has no partitions, so it speaks for every model of this suite and version.
+        gated = [verdict for verdict in found if verdict.gates and not verdict.is_waiting]
+        yield dg.AssetCheckResult(
+            asset_key="comparisons",
+            check_name="gates",
+            passed=all(verdict.passed for verdict in gated),
+            metadata={"eval_set": cell.eval_set.key}
+            | {v.run.model: dg.MetadataValue.md(ci.gates_markdown(v)) for v in gated},
         )
 
 

@@ -59,12 +59,18 @@ def execute(session: Session) -> None:
         assert error
         if error.cls_name == "DagsterExecutionInterruptedError":
             raise KeyboardInterrupt
-        if not session.run_id:
+        if not session.run_id or (
+            event.step_key == "evaluate_cell" and error.cls_name != "Failure"
+        ):
             raise SquerError((error.cause or error).to_string())
         if error.cls_name != "Failure":
             session.problems.append((error.cause or error).to_string())
     # The run is committed, so trouble in an SQL model does not fail it.
-    failed = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    failed = [
+        check
+        for check in result.get_asset_check_evaluations()
+        if not check.passed and check.check_name != "gates"
+    ]
     tests = [f"the test {c.check_name} of {c.asset_key.to_user_string()} failed" for c in failed]
     for problem in [*session.problems, *tests]:
         print(printable(f"warning: {problem}"), file=sys.stderr)

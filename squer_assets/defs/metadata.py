@@ -7,7 +7,8 @@ import polars as pl
 
 from squer_assets.lake.layout import TABLES
 from squer_assets.pipeline.eval_sets import EvalSet
-from squer_assets.report import text
+from squer_assets.pipeline.verdict import Verdict
+from squer_assets.report import ci, text, verdicts
 
 _SQL_TYPES = {
     "text": "VARCHAR",
@@ -60,7 +61,7 @@ def results_table(slices: list[dict[str, Any]]) -> dg.MarkdownMetadataValue:
     rows = [
         [
             row["metric"],
-            "all" if row["slice"] == "all" else f"{row['slice']} = {row['slice_value']}",
+            verdicts.slice_name(row),
             text.number(row["value"]),
             text.interval(row),
             f"{row['n']:,}",
@@ -81,4 +82,14 @@ def run_facts(figures: dict[str, Any]) -> dict[str, Any]:
         "p95 latency": text.duration(figures["latency_p95_ms"]),
         "cost per 1,000": text.dollars(figures["cost_per_1k_usd"]),
         "spent": text.dollars(figures["spent_usd"]),
+    }
+
+
+def verdict_facts(verdict: Verdict) -> dict[str, Any]:
+    if not verdict.comparisons:
+        return {"verdict": "There is nothing to compare with yet."}
+    lines = (f"{verdicts.outcome(c)}: {verdicts.title(c)}" for c in verdict.comparisons)
+    return {
+        "verdict": "; ".join(lines),
+        "differences": dg.MetadataValue.md(ci.diff_markdown(verdict)),
     }

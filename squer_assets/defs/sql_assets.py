@@ -25,7 +25,9 @@ def sql_assets(root: Path) -> list[dg.AssetsDefinition]:
         return dg.AssetSpec(
             name,
             # The lake's views show a run once its manifest is committed.
-            deps={"run_manifests" if ref in LAKE_VIEWS else ref for ref in refs},
+            deps={
+                ref if ref in (*models.order, "comparisons") else "run_manifests" for ref in refs
+            },
             description=described.description if described else None,
             group_name="evaluation",
             kinds={"duckdb"},

@@ -31,6 +31,13 @@ TABLES = {
         n:int n_cases:int coverage:float value:float ci_low:float ci_high:float method"""),
     # What a metric reports beside its scores, under the name of its scores' part.
     "details": _columns("part run_id suite model metric kind position:int row"),
+    # Whole in one file, so it needs no commit. It shows while both runs' slices are current.
+    "comparisons": _columns("""part run_id baseline_run_id suite model baseline_model kind metric
+        direction slice slice_value is_discovered:bool n:int baseline_value:float value:float
+        delta:float ci_low:float ci_high:float p_value:float p_adjusted:float verdict
+        cases_needed:int latency_p95_delta_ms:float cost_per_1k_delta_usd:float n_shared:int
+        n_added:int n_removed:int n_edited:int slices_part baseline_slices_part
+        compared_at:time"""),
     "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
     "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
         git_commit started_at:time asked_at:time committed_at:time is_trial:bool

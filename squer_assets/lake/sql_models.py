@@ -17,6 +17,7 @@ LAKE_VIEWS = (
     "scores",
     "scores_history",
     "slices",
+    "comparisons",
     "details",
     "pr_curves",
     "thresholds",

@@ -19,23 +19,26 @@ select
 from newest;
 
 create view cases as
-select c.* exclude (part, json_columns) replace (c.fields::json as fields)
-from (
+with shown as materialized (
     select arg_max(cases_part, created_at) as part
     from {snapshots}
     group by suite, dataset_version, dataset_hash
-) as shown
-join {cases} as c using (part);
+)
+select c.* exclude (part, json_columns) replace (c.fields::json as fields)
+from {cases} as c
+semi join shown using (part);
 
 create view outputs as
+with shown as materialized (select outputs_part as part from runs)
 select o.* exclude (part, is_rejected, started_at, is_fresh) replace (o.data::json as data)
-from (select outputs_part as part from runs) as shown
-join {outputs} as o using (part);
+from {outputs} as o
+semi join shown using (part);
 
 create view scores as
+with shown as materialized (select unnest(scores_parts) as part from runs)
 select s.* exclude (part)
-from (select unnest(scores_parts) as part from runs) as shown
-join {scores} as s using (part);
+from {scores} as s
+semi join shown using (part);
 
 create view scores_history as
 select s.* exclude (part), shown.revision, shown.is_superseded
@@ -50,14 +53,16 @@ from (
 join {scores} as s using (part);
 
 create view slices as
+with shown as materialized (select slices_part as part from runs)
 select s.* exclude (part)
-from (select slices_part as part from runs) as shown
-join {slices} as s using (part);
+from {slices} as s
+semi join shown using (part);
 
 create view details as
+with shown as materialized (select unnest(scores_parts) as part from runs)
 select d.* exclude (part) replace (d.row::json as row)
-from (select unnest(scores_parts) as part from runs) as shown
-join {details} as d using (part);
+from {details} as d
+semi join shown using (part);
 
 create view pr_curves as
 select run_id, suite, model, metric,
@@ -82,3 +87,10 @@ select run_id, suite, model, metric, unnest(json_transform(row,
     '{{"class": "varchar", "precision": "double", "recall": "double", "f1": "double", "support": "bigint"}}'))
 from details
 where kind = 'classes';
+
+create view comparisons as
+select c.* exclude (part, slices_part, baseline_slices_part), r.is_latest, r.is_current
+from runs as r
+join {comparisons} as c using (slices_part)
+where c.kind = 'file' or c.baseline_slices_part in (select slices_part from runs)
+qualify c.compared_at = max(c.compared_at) over (partition by c.run_id, c.baseline_run_id, c.kind = 'file');

@@ -8,12 +8,13 @@ import threading
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from squer_assets.errors import SquerError
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.eval_sets import load_eval_set
 from squer_assets.pipeline.generate import Progress
+from squer_assets.pipeline.verdict import Gating
 from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
 
@@ -27,20 +28,27 @@ _PRELOADED = [
 ]
 
 
-def run_here(cell: Cell, caps: Caps | None, progress: Progress) -> str | None:
+class Terms(NamedTuple):
+    """What all cells of a command share."""
+
+    caps: Caps | None
+    gating: Gating
+
+
+def run_here(cell: Cell, terms: Terms, progress: Progress) -> str | None:
     """Returns why the cell stopped, if it did."""
     from squer_assets.defs.assets import Session
     from squer_assets.defs.job import execute
 
     try:
-        execute(Session(cell.project.root, cell, caps, progress))
+        execute(Session(cell.project.root, cell, terms.caps, progress, terms.gating))
     except SquerError as error:
         return str(error)
     return None
 
 
 def run_in_workers(
-    cells: list[Cell], caps: Caps | None, progress: Mapping[str, Progress], jobs: int
+    cells: list[Cell], terms: Terms, progress: Mapping[str, Progress], jobs: int
 ) -> dict[str, str | None]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
@@ -54,7 +62,7 @@ def run_in_workers(
                 ours, theirs = context.Pipe(duplex=False)
                 which = (cell.project.root, cell.eval_set.key, cell.model, cell.asking)
                 process = context.Process(
-                    target=_work, args=(*which, caps, dict(os.environ), theirs)
+                    target=_work, args=(*which, terms, dict(os.environ), theirs)
                 )
                 process.start()
                 theirs.close()
@@ -86,7 +94,7 @@ def _work(
     eval_set: str,
     model: str,
     asking: Asking,
-    caps: Caps | None,
+    terms: Terms,
     environment: dict[str, str],
     pipe: Connection,
 ) -> None:
@@ -111,7 +119,7 @@ def _work(
     try:
         project = Project(root)
         failure = run_here(
-            Cell(project, load_eval_set(project, eval_set), model, asking), caps, progress
+            Cell(project, load_eval_set(project, eval_set), model, asking), terms, progress
         )
     except SquerError as error:
         failure = str(error)

@@ -90,6 +90,9 @@ class Metric(Plugin):
     whole_set: ClassVar[bool] = False  # `compute` gets all answers in one batch
     no_interval: ClassVar[str | None] = None  # why resampling would mislead, where it would
 
+    has_test: ClassVar[bool] = True  # False where `aggregate` is too costly to call 2,000 times
+    ranks_cases: ClassVar[bool] = True  # False where a case's value is neither good nor bad
+
     extract: Pattern | None = None
 
     _corpus: Corpus
@@ -120,6 +123,10 @@ class Metric(Plugin):
     def columns(self) -> tuple[str, ...]:
         """The columns that it needs with its settings. A case that lacks one is skipped."""
         return self.needs
+
+    def as_share(self, stats: Any) -> tuple[Floats, Floats] | None:
+        """Where the total is a share of some of the answers: each one's hits, and its trials."""
+        return None
 
     def direction_of(self, part: str) -> Direction:
         return self.part_directions.get(part, self.direction)

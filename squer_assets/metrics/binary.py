@@ -1,7 +1,7 @@
 """A classifier's decisions at a threshold, and its ranking of cases over all thresholds."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -121,26 +121,33 @@ class Accuracy(Deciding):
         return Scores([label_of(output) in map(label_of, labels) for output, labels in pairs])
 
 
+class Share(Deciding):
+    """True positives, as a share of themselves and one kind of mistake."""
+
+    mistakes: ClassVar[int]  # its column in the statistics
+
+    def as_share(self, stats: Floats) -> tuple[Floats, Floats]:
+        return stats[:, 0], stats[:, 0] + stats[:, self.mistakes]
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        hits, trials = self.as_share(stats)
+        return np.asarray(weights @ hits / (weights @ trials))
+
+
 @register_metric
-class Precision(Deciding):
+class Precision(Share):
     """The share of true positives among the cases called positive."""
 
     name = "precision"
-
-    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
-        hits, false, _ = (weights @ stats).T
-        return np.asarray(hits / (hits + false))
+    mistakes = 1
 
 
 @register_metric
-class Recall(Deciding):
+class Recall(Share):
     """The share of positive cases that are called positive."""
 
     name = "recall"
-
-    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
-        hits, _, missed = (weights @ stats).T
-        return np.asarray(hits / (hits + missed))
+    mistakes = 2
 
 
 @register_metric
@@ -158,6 +165,7 @@ class FBeta(Deciding):
 class Ranked(Classifying):
     """A case's value is its score. An unreadable one ranks at the wrong end."""
 
+    ranks_cases = False
     whole_set = True
 
     def compute(self, batch: Batch) -> Scores:

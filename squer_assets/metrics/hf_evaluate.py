@@ -23,6 +23,7 @@ class HfEvaluate(Metric):
     name = "hf_evaluate"
     extra = "evaluate"
     whole_set = True
+    has_test = False
     no_interval = "the module's total is not a mean, and would be computed again for each resample"
 
     module: str

@@ -8,6 +8,8 @@ import polars as pl
 
 from squer_assets.errors import SquerError
 from squer_assets.metrics.base import Floats, Metric
+from squer_assets.stats.intervals import Estimate, aggregate_estimate, mean_estimate
+from squer_assets.stats.resampling import Design
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Scored:
     @classmethod
     def of(cls, metric: Metric, scores: pl.DataFrame, *, is_part: bool) -> "Scored":
         values, has_stats = scores["value"].to_numpy(), scores["stats"].count() > 0
-        if is_part or metric.is_mean(has_stats=has_stats):
+        if is_part or scores.is_empty() or metric.is_mean(has_stats=has_stats):
             return cls(metric, values, None)
         return cls(metric, values, metric.matrix(scores["stats"]) if has_stats else values[:, None])
 
@@ -38,6 +40,20 @@ class Scored:
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}"
                 raise SquerError(f"{self.metric.name} failed to aggregate: {cause}") from error
+
+    def estimate(self, design: Design) -> Estimate:
+        metric = self.metric
+        if self.stats is None:
+            return mean_estimate(self.values, design, metric.bounds)
+        if not np.isfinite(value := float(self.totals(design.weights[None])[0])):
+            return Estimate(None, None, None, "not defined on these cases")
+        if metric.no_interval:
+            return Estimate(value, None, None, f"none: {metric.no_interval}")
+        if share := metric.as_share(self.stats):
+            hits, counted = share[0], share[1] > 0
+            within = Design.of(design.units[counted], design.weights[counted])
+            return mean_estimate(hits[counted], within, metric.bounds)
+        return aggregate_estimate(value, self.totals, design, metric.bounds)
 
     def total(self) -> float:
         return float(self.totals(np.ones((1, len(self.values))))[0]) if len(self.values) else np.nan

@@ -6,6 +6,7 @@ import polars as pl
 
 from squer_assets.errors import SquerError
 from squer_assets.pipeline.cell import Cell
+from squer_assets.pipeline.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Attempt:
         return f"{self.run_id}-{self.number}"
 
 
-def outputs_of(cell: Cell, attempt: Attempt) -> pl.LazyFrame:
-    return cell.lake.read("outputs", cell.suite.name, [attempt.part])
+def outputs_of(subject: Subject, attempt: Attempt) -> pl.LazyFrame:
+    return subject.lake.read("outputs", subject.suite.name, [attempt.part])
 
 
 def last_attempt(cell: Cell) -> Attempt | None:

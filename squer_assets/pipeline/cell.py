@@ -1,25 +1,20 @@
 """A cell of the grid: one eval set and one model, with all that decides its run."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
-from squer_assets.errors import InputError, unknown
+from squer_assets.errors import InputError
 from squer_assets.hashing import digest
-from squer_assets.lake.store import Lake
-from squer_assets.metrics.base import Corpus
 from squer_assets.pipeline.eval_sets import EvalSet
+from squer_assets.pipeline.subject import Subject
 from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
 from squer_assets.project.prompt import Prompt
 from squer_assets.project.recorded import recorded_answers
-from squer_assets.project.slices import slice_members
 from squer_assets.project.suite import listed
-from squer_assets.project.tables import decode, loose
 from squer_assets.providers import Request
 from squer_assets.providers.recorded import Recorded
 
@@ -37,27 +32,12 @@ class Asking:
     since: float = float("inf")
 
 
-class Cell:
+class Cell(Subject):
     """Making one checks the suite, the model and the cases against each other."""
 
     def __init__(self, project: Project, eval_set: EvalSet, model: str, asking: Asking) -> None:
-        self.project, self.eval_set, self.model, self.asking = project, eval_set, model, asking
-        self.asked_at = time.time()
-        self.lake = Lake(project.root)
-        self.suite = suite = eval_set.suite
-        self.samples = suite.spec.samples
-        self.cases = eval_set.cases.sample(asking.limit) if asking.limit else eval_set.cases
-        self.metrics = project.metrics(suite)
-        names = [loose(name) for name in eval_set.cases.cells.columns]
-        corpus = Corpus(project.root, names, self._values)
-        for index, (name, metric) in enumerate(self.metrics.items()):
-            with suite.file.at("metrics", index):
-                metric.bind(corpus)
-                assert metric.full_version  # it names weights and files, which must be there
-                for column in metric.columns():
-                    self._require(column, f"{name} needs it")
-        with suite.file.at("slices"):
-            self.slices = slice_members(self.cases, suite.spec.slices)
+        suite, self.asking = eval_set.suite, asking
+        super().__init__(project, eval_set, model, suite.spec.samples, asking.limit)
         entry = project.model(model)
         self.provider = entry.provider
         self.is_recorded = isinstance(self.provider, Recorded)
@@ -71,7 +51,7 @@ class Cell:
             self.prompt = Prompt(wording.prompt or spec.prompt, system)
             variables = [] if self.is_recorded else sorted(self.prompt.variables)
             self.prompt_columns = {
-                name: self._require(name, "the prompt needs it") for name in variables
+                name: self.require(name, "the prompt needs it") for name in variables
             }
         if "input" in variables and (blank := is_blank(self.prompt_columns["input"])).any():
             where = eval_set.where(self.cases.ids[blank.arg_true()[0]])
@@ -79,10 +59,21 @@ class Cell:
         if variables and "input" in self.cases.cells.columns:  # it may hold the earlier turns
             self.prompt_columns["input"] = self.cases.column("input")
         self.fingerprint = digest(self.settings)
-
-    @property
-    def label(self) -> str:
-        return f"{self.eval_set.key} {self.model}"
+        temperature, seed = (self.provider.params.get(name) for name in ("temperature", "seed"))
+        self.origin = {
+            "provider": self.provider.name,
+            "model_version": self.model_version,
+            "model_fingerprint": self.fingerprint,
+            "model_settings": self.settings,
+            "prompt": {
+                "template": self.prompt.template,
+                "system": self.prompt.system,
+                "columns": list(self.prompt_columns),
+            },
+            "prompt_hash": self.prompt.hash,
+            "temperature": temperature if isinstance(temperature, int | float) else None,
+            "seed": seed if isinstance(seed, int) and abs(seed) < 2**63 else None,
+        }
 
     @cached_property
     def key(self) -> str:
@@ -142,21 +133,6 @@ class Cell:
     @cached_property
     def _case_hashes(self) -> dict[str, str]:
         return {name: self.cases.hash_of(cells) for name, cells in self.case_columns.items()}
-
-    def _values(self, name: str) -> list[Any]:
-        self._require(name, "a metric needs it")
-        return decode(self.eval_set.cases.column(name))
-
-    def _require(self, name: str, why: str) -> pl.Series:
-        try:
-            return self.cases.column(name)
-        except InputError as error:
-            if name not in ("input", "reference", "context"):
-                raise InputError(f"{error} ({why})") from None
-            columns = [column for column in self.cases.cells.columns if column != "id"]
-            raise InputError(
-                f"{unknown('column', name, columns)} ({why}; `columns: {{{name}: NAME}}` picks one)"
-            ) from None
 
     def _case_columns(self) -> dict[str, pl.Series]:
         """What the provider sees of a case: never the reference, nor other models' answers."""

@@ -13,10 +13,10 @@ from squer_assets.errors import SECRET_NAME, redact
 from squer_assets.files import replacing, write_text
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import Attempt, outputs_of
-from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.results_file import write_results
 from squer_assets.pipeline.score import lineage, score_parts
 from squer_assets.pipeline.slice import slice_scores, slices_part
+from squer_assets.pipeline.subject import Subject
 
 Commit = dict[str, Any]
 
@@ -31,74 +31,81 @@ def newest_revision(commits: pl.DataFrame, run_id: str) -> Commit | None:
     return own.row(-1, named=True) if len(own) else None
 
 
-def standing_commit(cell: Cell, attempt: Attempt, commits: pl.DataFrame) -> Commit | None:
+def standing_commit(subject: Subject, attempt: Attempt, commits: pl.DataFrame) -> Commit | None:
     """The commit that already says all that committing this attempt would."""
     newest = newest_revision(commits, attempt.run_id)
-    if newest is None or newest["slices_part"] != slices_part(cell, attempt):
+    if newest is None or newest["slices_part"] != slices_part(subject, attempt):
         return None
-    asked = commits.filter(model=cell.model, is_trial=False)["run_id"]
-    return newest if cell.asking.limit or asked[-1] == attempt.run_id else None
+    asked = commits.filter(model=subject.model, is_trial=False)["run_id"]
+    return newest if subject.is_trial or asked[-1] == attempt.run_id else None
 
 
-def commit(cell: Cell, attempt: Attempt) -> Commit:
-    slices = slice_scores(cell, attempt)
-    with cell.lake.lock("commit", cell.key):
-        commits = history(cell.lake, cell.suite.name)
-        if standing := standing_commit(cell, attempt, commits):
+def commit(subject: Subject, attempt: Attempt) -> Commit:
+    slices = slice_scores(subject, attempt)
+    with subject.lake.lock("commit", attempt.key):
+        commits = history(subject.lake, subject.suite.name)
+        if standing := standing_commit(subject, attempt, commits):
             return standing
         entry = newest_revision(commits, attempt.run_id)
         if entry and int(entry["outputs_part"].rpartition("-")[2]) > attempt.number:
             return entry  # another process has retried its errors in the meantime
-        times = {"asked_at": datetime.fromtimestamp(cell.asked_at, UTC)}
+        times = {"asked_at": datetime.fromtimestamp(subject.asked_at, UTC)}
         if entry is None or entry["slices_part"] != slices:
-            entry = _new_revision(cell, attempt, entry["revision"] + 1 if entry else 1, slices)
+            entry = _new_revision(subject, attempt, entry["revision"] + 1 if entry else 1, slices)
         entry = {**entry, **times, "committed_at": datetime.now(UTC)}
-        cell.lake.append("commits", entry)
+        subject.lake.append("commits", entry)
         return entry
 
 
-def _new_revision(cell: Cell, attempt: Attempt, revision: int, slices: str) -> Commit:
-    folder = f"runs/{cell.suite.name}/{attempt.run_id}"
+def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str) -> Commit:
+    folder = f"runs/{subject.suite.name}/{attempt.run_id}"
     entry = {
-        **lineage(cell, attempt),
+        **lineage(subject, attempt),
         "revision": revision,
-        "provider": cell.provider.name,
-        "model_fingerprint": cell.fingerprint,
-        "git_commit": _git_commit(cell.project.root),
-        "is_trial": bool(cell.asking.limit),
-        "n_cases": len(cell.cases),
-        **summary(cell, attempt),
-        "cases_part": None if cell.asking.limit else cell.eval_set.part,
+        **{name: subject.origin[name] for name in ("provider", "model_fingerprint")},
+        "git_commit": _git_commit(subject.project.root),
+        "is_trial": subject.is_trial,
+        "n_cases": len(subject.cases),
+        **summary(subject, attempt),
+        "cases_part": None if subject.is_trial else subject.eval_set.part,
         "outputs_part": attempt.part,
-        "scores_parts": list(score_parts(cell, attempt).values()),
+        "scores_parts": list(score_parts(subject, attempt).values()),
         "slices_part": slices,
         "manifest_path": f"{folder}/manifest-{revision}.json",
         "results_path": f"{folder}/results-{revision}.jsonl",
     }
-    with replacing(cell.lake.root / entry["results_path"]) as scratch:
-        write_results(cell, attempt, scratch)
-    totals = cell.lake.read("slices", cell.suite.name, [slices]).filter(slice="all")
+    with replacing(subject.lake.root / entry["results_path"]) as scratch:
+        write_results(subject, attempt, scratch)
+    totals = subject.lake.read("slices", subject.suite.name, [slices]).filter(slice="all")
+    needed = sorted({name for metric in subject.metrics.values() for name in metric.columns()})
     manifest = {
         **entry,
         "squer_version": version("squer"),
-        "samples": cell.samples,
-        "prompt": {"template": cell.prompt.template, "system": cell.prompt.system},
-        "model_settings": _public(cell.settings),
+        "samples": subject.samples,
+        "prompt": subject.origin["prompt"],
+        # What a case must keep to count as unchanged, when a later version is compared with this.
+        "case_columns": list(
+            dict.fromkeys(
+                ["input", "reference", "context", *subject.origin["prompt"]["columns"], *needed]
+            )
+        ),
+        "metric_columns": needed,
+        "model_settings": _public(subject.origin["model_settings"]),
         "metrics": {
             name: {"metric": metric.name, "version": metric.full_version}
             | {"settings": _public(metric.model_dump(mode="json", by_alias=True)), **metric.facts()}
-            for name, metric in cell.metrics.items()
+            for name, metric in subject.metrics.items()
         },
         "totals": totals.select("metric", "value", "ci_low", "ci_high", "method", "n", "coverage")
         .collect()
         .to_dicts(),
     }
     text = json.dumps(manifest, indent=2, ensure_ascii=False, default=datetime.isoformat)
-    write_text(cell.lake.root / entry["manifest_path"], text + "\n")
+    write_text(subject.lake.root / entry["manifest_path"], text + "\n")
     return entry
 
 
-def summary(cell: Cell, attempt: Attempt) -> dict[str, Any]:
+def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
     """Counts, money and latency. A sum with an unknown in it is unknown."""
     status = pl.col("status")
     answered = status != "error"
@@ -108,10 +115,10 @@ def summary(cell: Cell, attempt: Attempt) -> dict[str, Any]:
         return pl.when(answered.any() & ~values.has_nulls()).then(values.sum()).alias(name)
 
     versions = pl.col("model_version").drop_nulls().unique().sort().str.join(" + ")
-    figures = outputs_of(cell, attempt).select(
+    figures = outputs_of(subject, attempt).select(
         *map(total, ("input_tokens", "output_tokens", "cost_usd", "spent_usd")),
         *((status == kind).sum().alias(f"n_{kind}") for kind in ("empty", "refused", "cut_off")),
-        model_version=versions.replace("", cell.model_version),
+        model_version=versions.replace("", subject.origin["model_version"]),
         started_at=pl.first("started_at"),
         n_answers=answered.sum(),
         n_errors=(~answered).sum(),

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from squer_assets.lake.store import Lake
 from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
 from squer_assets.project.prompt import Prompt
+from squer_assets.project.slices import Layout
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import CHUNK, Table, as_text, encode
 from squer_assets.yamlfile import label
@@ -37,6 +39,10 @@ class EvalSet:
     def part(self) -> str:
         return f"{self.version}-{digest(self.hash, self.cases.hashes)}"
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.suite, self.cases, strict=self.table is not None)
+
     def where(self, case_id: str) -> str:
         row = (self.cases.ids == case_id).arg_true()[0]
         return self.table.where(row) if self.table else f"{self.key}, case {case_id}"
@@ -45,7 +51,7 @@ class EvalSet:
 def _recorded_in(project: Project, suite: Suite, cases: Cases) -> list[str]:
     """A column that the suite's prompt or slices read stays frozen, whoever else reads it."""
     with suite.file.at("prompt"):
-        read = [*Prompt(suite.spec.prompt, suite.spec.system).variables, *suite.spec.slices]
+        read = [*Prompt(suite.spec.prompt, suite.spec.system).variables, *dict(suite.spec.sliced)]
     return sorted(cases.holding(project.models.recorded_columns()) - cases.holding(read))
 
 
@@ -60,13 +66,13 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
     name, _, version = reference.partition("@")
     suite, lake = project.suite(name), Lake(project.root)
     if version and version != suite.spec.version:
-        return _earlier(project, suite, version)
+        return stored_eval_set(project, suite, version)
     found = _read(project, suite, suite.spec.version)
     if not (frozen := versions.read_lock(suite).get(found.version)):
         return found
     if changes := frozen.changes(found.cases, found.recorded):
         if before := _newest_snapshot(lake, suite.name, found.version, frozen.hash):
-            changes += _changed_cases(_stored(lake, suite, before), found)
+            changes += _changed_cases(stored_cases(lake, suite, before), found)
         command = f"squer bump {name if ' ' not in name else repr(name)}"
         raise InputError(
             f"{label(suite.cases_path)} no longer holds the cases of {name} {found.version}: "
@@ -157,20 +163,24 @@ def _newest_snapshot(lake: Lake, suite: str, version: str, dataset_hash: str) ->
     return newest.get((version, dataset_hash))
 
 
-def _earlier(project: Project, suite: Suite, version: str) -> EvalSet:
+def stored_eval_set(
+    project: Project, suite: Suite, version: str, dataset_hash: str | None = None
+) -> EvalSet:
+    """A version as the lake last saw it."""
     lake = Lake(project.root)
-    newest = {entry["dataset_version"]: entry for entry in _snapshots(lake, suite.name)}
+    entries = [e for e in _snapshots(lake, suite.name) if dataset_hash in (None, e["dataset_hash"])]
+    newest = {entry["dataset_version"]: entry for entry in entries}
     if version not in newest:
         raise InputError(
             f"{suite.name}: {unknown('version', version, [*newest, suite.spec.version])}"
         )
-    cases = _stored(lake, suite, newest[version]["cases_part"])
+    cases = stored_cases(lake, suite, newest[version]["cases_part"])
     recorded = _recorded_in(project, suite, cases)
     return EvalSet(suite, version, newest[version]["dataset_hash"], cases, recorded)
 
 
-def _stored(lake: Lake, suite: Suite, part: str) -> Cases:
-    rows = lake.read("cases", suite.name, [part]).collect()
+def stored_cases(lake: Lake, suite: Suite, part: str, *conditions: pl.Expr) -> Cases:
+    rows = lake.read("cases", suite.name, [part]).filter(True, *conditions).collect()
     chunks = []
     for chunk in rows.iter_slices(CHUNK):
         fields = [json.loads(text) for text in chunk["fields"]]

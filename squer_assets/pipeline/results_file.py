@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from squer_assets.pipeline.attempts import Attempt, outputs_of
-from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.eval_sets import extra_fields, json_object
 from squer_assets.pipeline.score import lineage, score_parts, with_rows
+from squer_assets.pipeline.subject import Subject
 
 _KEY = ["case_id", "sample"]
 _ANSWER = (
@@ -22,13 +22,15 @@ def _members(*columns: str | pl.Expr) -> pl.Expr:
     return pl.struct(*columns).struct.json_encode().str.slice(1).str.head(-1)
 
 
-def write_results(cell: Cell, attempt: Attempt, path: Path) -> None:
-    head = json.dumps(lineage(cell, attempt), ensure_ascii=False, separators=(",", ":"))[:-1]
-    roles = [role for role in ("input", "reference", "context") if role in cell.cases.cells.columns]
+def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
+    head = json.dumps(lineage(subject, attempt), ensure_ascii=False, separators=(",", ":"))[:-1]
+    roles = [
+        role for role in ("input", "reference", "context") if role in subject.cases.cells.columns
+    ]
     case = json_object(
-        {**{role: pl.col(role) for role in roles}, "fields": extra_fields(cell.cases)}
+        {**{role: pl.col(role) for role in roles}, "fields": extra_fields(subject.cases)}
     )
-    scores = cell.lake.read("scores", cell.suite.name, score_parts(cell, attempt).values())
+    scores = subject.lake.read("scores", subject.suite.name, score_parts(subject, attempt).values())
     one_score = (
         '"'
         + pl.col("metric").str.replace_all(r'["\\]', r"\$0")
@@ -36,14 +38,16 @@ def write_results(cell: Cell, attempt: Attempt, path: Path) -> None:
         + pl.struct("value", "status", "reason", "metric_version").struct.json_encode()
     )
     with path.open("wb") as file:
-        for start in range(0, len(cell.cases) * cell.samples, _LINES):
-            answers = with_rows(cell, outputs_of(cell, attempt).slice(start, _LINES)).collect()
+        for start in range(0, len(subject.cases) * subject.samples, _LINES):
+            answers = with_rows(
+                subject, outputs_of(subject, attempt).slice(start, _LINES)
+            ).collect()
             scored = (
                 scores.join(answers.lazy().select(_KEY), on=_KEY, how="semi", maintain_order="left")
                 .group_by(_KEY)
                 .agg(scores=one_score.str.join(","))
             )
-            cases = cell.cases.cells[answers["row"]].with_columns(id=case)["id"]
+            cases = subject.cases.cells[answers["row"]].with_columns(id=case)["id"]
             line = pl.concat_str(
                 pl.lit(head),
                 _members(*_KEY),

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import ROLES, Cases, cases_from
+from squer_assets.project.gates import Gate
 from squer_assets.project.tables import Table, read_table
 from squer_assets.registry import Settings
 from squer_assets.yamlfile import YamlFile, label
@@ -40,10 +41,41 @@ class SuiteSpec(Settings):
     prompt: str | None = None
     system: str | None = None
     baseline: str | None = None
-    slices: Names = Field(default_factory=list)
+    slices: Annotated[list[Any], BeforeValidator(listed)] = Field(default_factory=list)
+    cluster: str | None = None
+    weights: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field({}, max_length=1)
+    gates: list[Gate] = Field(default_factory=list)
     samples: int = Field(1, ge=1, le=1000)
     budget_usd: float | None = Field(None, ge=0)
     max_calls: int | None = Field(None, ge=0)
+
+    @property
+    def baseline_model(self) -> str | None:
+        return self.baseline or next(iter(self.models), None)
+
+    @property
+    def sliced(self) -> list[tuple[str, Any]]:
+        """Each slice's column, and how it is grouped if not by value."""
+        return [(s, None) if isinstance(s, str) else next(iter(s.items())) for s in self.slices]
+
+    @field_validator("slices")
+    @classmethod
+    def _groupings(cls, slices: list[Any]) -> list[Any]:
+        for entry in slices:
+            match list(entry.values()) if isinstance(entry, dict) else entry:
+                case str() | ["hour"]:
+                    pass
+                case [{"bins": int(count), **rest}] if count > 1 and not rest:
+                    pass
+                case [{"bins": [_, *_] as edges, **rest}] if not rest and all(
+                    isinstance(edge, int | float) for edge in edges
+                ):
+                    pass
+                case _:
+                    raise ValueError(
+                        "write `name`, `name: hour`, `name: {bins: 4}` or `name: {bins: [1, 9]}`"
+                    )
+        return slices
 
     @field_validator("version")
     @classmethod
@@ -69,6 +101,6 @@ class Suite:
 
     def read(self, also_expected: list[str]) -> tuple[Table, Cases]:
         named = [name for source in self.roles.values() for name in listed(source)]
-        expected = [*ROLES, *named, *self.spec.slices, *also_expected]
+        expected = [*ROLES, *named, *dict(self.spec.sliced), *also_expected]
         table = read_table(self.cases_path, expected, self.spec.sheet)
         return table, cases_from(table, self.roles)

@@ -21,12 +21,15 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def escaped(text: str) -> str:
+    """For Markdown, on one line. Links, mentions and HTML in it stay text."""
+    flat = " ".join(printable(text).split())
+    return re.sub(r"[\\`*_\[\]<>|&~!$:#@]", r"\\\g<0>", flat)
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Iterable[str]) -> str:
-        flat = (" ".join(printable(cell).split()) for cell in cells)
-        return (
-            "| " + " | ".join(re.sub(r"[\\`*_\[\]<>|&~!$:#]", r"\\\g<0>", c) for c in flat) + " |"
-        )
+        return "| " + " | ".join(map(escaped, cells)) + " |"
 
     return "\n".join([line(header), "|" + " --- |" * len(header), *map(line, rows)])
 

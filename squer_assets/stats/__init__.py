@@ -1,1 +1,1 @@
-"""Intervals: arrays in, arrays out."""
+"""Intervals, paired tests and corrections: arrays in, arrays out. docs/statistics.md has why."""

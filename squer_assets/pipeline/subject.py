@@ -1,0 +1,77 @@
+"""What is scored: one model's answers to an eval set, under the suite's metrics and slices."""
+
+import time
+from typing import Any
+
+import polars as pl
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.lake.store import Lake
+from squer_assets.metrics.base import Corpus
+from squer_assets.pipeline.eval_sets import EvalSet
+from squer_assets.project import Project
+from squer_assets.project.slices import Layout
+from squer_assets.project.tables import decode, loose
+
+# What a manifest says of where the answers came from.
+ORIGIN = (
+    "provider",
+    "model_version",
+    "model_fingerprint",
+    "model_settings",
+    "prompt",
+    "prompt_hash",
+    "temperature",
+    "seed",
+)
+
+
+class Subject:
+    """Making one checks the metrics and slices against the cases."""
+
+    origin: dict[str, Any]
+
+    def __init__(
+        self,
+        project: Project,
+        eval_set: EvalSet,
+        model: str,
+        samples: int,
+        limit: int | None = None,
+    ) -> None:
+        self.project, self.eval_set, self.model, self.samples = project, eval_set, model, samples
+        self.is_trial = bool(limit)
+        self.asked_at = time.time()
+        self.lake = Lake(project.root)
+        self.suite = suite = eval_set.suite
+        self.cases = eval_set.cases.sample(limit) if limit else eval_set.cases
+        self.metrics = project.metrics(suite)
+        names = [loose(name) for name in eval_set.cases.cells.columns]
+        corpus = Corpus(project.root, names, self._values)
+        for index, (name, metric) in enumerate(self.metrics.items()):
+            with suite.file.at("metrics", index):
+                metric.bind(corpus)
+                assert metric.full_version  # it names weights and files, which must be there
+                for column in metric.columns():
+                    self.require(column, f"{name} needs it")
+        self.layout = Layout(suite, self.cases, strict=False) if limit else eval_set.layout
+        assert eval_set.layout  # a trial's sample may lack a value, but the whole set may not
+
+    @property
+    def label(self) -> str:
+        return f"{self.eval_set.key} {self.model}"
+
+    def require(self, name: str, why: str) -> pl.Series:
+        try:
+            return self.cases.column(name)
+        except InputError as error:
+            if name not in ("input", "reference", "context"):
+                raise InputError(f"{error} ({why})") from None
+            columns = [column for column in self.cases.cells.columns if column != "id"]
+            raise InputError(
+                f"{unknown('column', name, columns)} ({why}; `columns: {{{name}: NAME}}` picks one)"
+            ) from None
+
+    def _values(self, name: str) -> list[Any]:
+        self.require(name, "a metric needs it")
+        return decode(self.eval_set.cases.column(name))
