@@ -25,19 +25,19 @@ with shown as materialized (
     group by suite, dataset_version, dataset_hash
 )
 select c.* exclude (part, json_columns) replace (c.fields::json as fields)
-from {cases} as c
+from (select count(*) from shown) as listed_first, {cases} as c
 semi join shown using (part);
 
 create view outputs as
 with shown as materialized (select outputs_part as part from runs)
 select o.* exclude (part, is_rejected, started_at, is_fresh) replace (o.data::json as data)
-from {outputs} as o
+from (select count(*) from shown) as listed_first, {outputs} as o
 semi join shown using (part);
 
 create view scores as
 with shown as materialized (select unnest(scores_parts) as part from runs)
 select s.* exclude (part)
-from {scores} as s
+from (select count(*) from shown) as listed_first, {scores} as s
 semi join shown using (part);
 
 create view scores_history as
@@ -55,13 +55,13 @@ join {scores} as s using (part);
 create view slices as
 with shown as materialized (select slices_part as part from runs)
 select s.* exclude (part)
-from {slices} as s
+from (select count(*) from shown) as listed_first, {slices} as s
 semi join shown using (part);
 
 create view details as
 with shown as materialized (select unnest(scores_parts) as part from runs)
 select d.* exclude (part) replace (d.row::json as row)
-from {details} as d
+from (select count(*) from shown) as listed_first, {details} as d
 semi join shown using (part);
 
 create view pr_curves as

@@ -204,7 +204,7 @@ def _regression(gate: Gate, comparison: Comparison | None) -> tuple[bool, str]:
         if row["verdict"] == "worse" and loss(row, row["delta"]) > gate.limit + 1e-12
     ]
     if beyond:
-        row = max(beyond, key=lambda row: loss(row, row["delta"]))
+        row = max(beyond, key=lambda row: (row["slice"] == "all", loss(row, row["delta"])))
         return False, f"worse than {against} by {abs(row['delta']):.3g}{_where(row)}"
     own = [row for row in rows if row["slice"] == (gate.slice or "all")]
     for row in own if gate.unclear == "fail" else ():

@@ -33,10 +33,10 @@ def chart_kit() -> tuple[str, str]:
 def _charts(alt: Any) -> dict[str, Any]:
     base = alt.Chart(alt.NamedData("rows"), width="container", height=260)
     model = alt.Color("model:N", title=None, sort=None).legend(
-        orient="bottom", labelLimit=300, columns=4
+        orient="bottom", symbolOpacity=1, labelLimit=300, columns=4
     )
     unit = alt.Scale(domain=[0, 1])
-    value = alt.Y("value:Q", title="quality, with its 95% interval").scale(zero=False)
+    value = alt.Y("value:Q", title="value and 95% interval").scale(zero=False, padding=16)
     whiskers = {"y": alt.Y("ci_low:Q"), "y2": "ci_high:Q", "color": model}
     figures = ["model:N", alt.Tooltip("value:Q", format=".3f"), "interval:N"]
 
@@ -45,10 +45,10 @@ def _charts(alt: Any) -> dict[str, Any]:
         points = base.mark_circle(size=110, opacity=0.9).encode(
             x, value, model, tooltip=tooltip, **more
         )
-        labels = base.mark_text(align="left", dx=15, fontSize=11).encode(x, value, text="label:N")
+        labels = base.mark_text(align="right", dx=-16, fontSize=11).encode(x, value, text="label:N")
         return base.mark_rule().encode(x, **whiskers) + points + labels
 
-    padded = alt.Scale(zero=True, padding=40)
+    padded = alt.Scale(domainMin=0, padding=30)
     latency = alt.X("latency:Q", title="p95 latency (seconds)", scale=padded)
     size = alt.Size("dollars:Q", title="$ per 1,000").scale(range=[60, 700]).legend(None)
     when = alt.X("run:O", title="run", sort=None).axis(labelAngle=0, labelOverlap=True)

@@ -42,6 +42,7 @@ def _render(found: list[Verdict]) -> str:
     shown = [verdict.run for verdict in found]
     runs = shown[0].runs
     comparisons = [comparison for verdict in found for comparison in verdict.comparisons]
+    comparisons.sort(key=lambda comparison: comparison.kind == "previous")
     columns = list(shown)
     for comparison in comparisons:
         if isinstance(comparison.old, Run) and comparison.old not in columns:
@@ -62,6 +63,7 @@ def _render(found: list[Verdict]) -> str:
         "views": [
             {
                 "name": verdicts.title(c),
+                "is_main": c.kind != "previous" or comparisons[0].kind == "previous",
                 "columns": [
                     ids.index(r.commit["run_id"]) for r in (c.old, c.new) if isinstance(r, Run)
                 ],

@@ -8,7 +8,7 @@ from squer_assets.pipeline.compare import Comparison, Row, mend_for
 from squer_assets.pipeline.verdict import Verdict
 from squer_assets.report import text
 
-_SHOWN = 4  # findings of one kind in a sentence
+_SHOWN = 3  # findings of one kind in a sentence
 
 
 def slice_name(row: Row) -> str:
@@ -43,8 +43,8 @@ def outcome(comparison: Comparison) -> str:
     )
 
 
-def findings(comparison: Comparison) -> Iterator[str]:
-    """What was found, the bad news first."""
+def findings(comparison: Comparison, *, brief: bool = False) -> Iterator[str]:
+    """What was found, the bad news first. `brief` leaves out what is unclear."""
     rows = comparison.rows
     overall = {row["metric"]: row["verdict"] for row in rows if row["slice"] == "all"}
     for verdict in ("worse", "better"):
@@ -60,8 +60,8 @@ def findings(comparison: Comparison) -> Iterator[str]:
             change = f"{text.number(row['baseline_value'])} → {text.number(row['value'])}"
             yield f"{verdict} on {row['metric']}{where}: {change}, {_p(row['p_adjusted'], 'p')}"
         if len(news) > _SHOWN:
-            yield f"{verdict} in {len(news) - _SHOWN} more places"
-    for row in rows:
+            yield f"{verdict} in {text.count(len(news) - _SHOWN, 'more place')}"
+    for row in [] if brief else rows:
         if _is_main(row) and row["verdict"] == "unclear" and row["delta"]:
             needed = row["cases_needed"]
             advice = f"; about {needed:,} cases would settle it" if needed else ""
@@ -98,9 +98,9 @@ def gate_summary(verdict: Verdict) -> str:
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
-    for comparison in verdict.comparisons:
+    for index, comparison in enumerate(verdict.comparisons):
         yield f"{outcome(comparison).upper()}: {title(comparison)}"
-        yield from (f"  {finding}" for finding in findings(comparison))
+        yield from (f"  {finding}" for finding in findings(comparison, brief=index > 0))
     if verdict.gates:
         yield f"{'PASS' if verdict.passed else 'FAIL'}: {gate_summary(verdict)}"
         yield from (f"  {'✓' if g.passed else '✗'} {g.title}: {g.detail}" for g in verdict.gates)

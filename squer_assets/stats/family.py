@@ -77,11 +77,23 @@ def compare(
     levels = np.where(
         shares, shares / (shares.sum() or 1), (1 - OVERALL_SHARE) / (is_other.sum() + 1)
     )
-    return [
+    rows = [
         trial.row(float(p), ALPHA * level)
         for trial, p, level in zip(trials, adjusted, levels, strict=True)
         if not trial.is_searched or p <= ALPHA
     ]
+    overall = {row["metric"]: row for row in rows if row["slice"] == "all"}
+    return [
+        row for row in rows if not (row["is_discovered"] and _echoes(row, overall[row["metric"]]))
+    ]
+
+
+def _echoes(row: dict[str, Any], overall: dict[str, Any]) -> bool:
+    """Where the whole set is worse, a searched slice is news only if it is clearly worse still."""
+    if overall["verdict"] != "worse" or row["ci_low"] is None:
+        return False
+    least_loss = min(abs(row["ci_low"]), abs(row["ci_high"]))
+    return bool(least_loss <= abs(overall["delta"]))
 
 
 class _Trial:

@@ -27,7 +27,8 @@ function drawGrid() {
   const table = document.getElementById("grid");
   const more = document.querySelector("#cases button");
   // A case's move in a comparison has bit 1 set if it regressed, and bit 2 if it improved.
-  const everything = { name: "All models", columns: data.shown, moves: data.views.map((_, i) => i) };
+  const main = data.views.flatMap((view, i) => (view.is_main ? [i] : []));
+  const everything = { name: "All models", columns: data.shown, moves: main };
   const views = [everything, ...data.views.map((view, i) => ({ ...view, moves: [i] }))];
   views.forEach((view, index) => (add(form.view, "option", view.name).value = index));
   form.view.hidden = views.length === 1;
