@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from squer_assets.metrics import Metric as Metric
     from squer_assets.metrics import Scores as Scores
     from squer_assets.metrics import register_metric as register_metric
-    from squer_assets.metrics import score as score
+    from squer_assets.pipeline.standalone import score as score
     from squer_assets.providers import Provider as Provider
     from squer_assets.providers import Reply as Reply
     from squer_assets.providers import Request as Request
@@ -24,7 +24,8 @@ _HOMES = {
     "InputError": "errors",
     "connect": "lake.catalog",
     "run": "launch",
-    **dict.fromkeys(["Batch", "Metric", "Scores", "register_metric", "score"], "metrics"),
+    "score": "pipeline.standalone",
+    **dict.fromkeys(["Batch", "Metric", "Scores", "register_metric"], "metrics"),
     **dict.fromkeys(["Provider", "Reply", "Request", "register_provider"], "providers"),
 }
 __all__ = list(_HOMES)

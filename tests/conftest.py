@@ -6,6 +6,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from deployment import Deployment
 from fake_service import FakeService
 from helpers import SHARED, Workspace
 from hypothesis import settings
@@ -85,3 +86,10 @@ def mock(shared):
     for server in started:
         server.process.kill()
         server.process.communicate()
+
+
+@pytest.fixture
+def dagster(project):
+    deployment = Deployment(project.root)
+    with deployment.instance:
+        yield deployment

@@ -228,3 +228,15 @@ def test_published_trec_scores(project, shared, qrels, published):
     project.suite([{"id": query, **row} for query, row in rows.items()], metrics=list(published))
     project.run()
     assert project.totals() == pytest.approx(published, abs=5e-5)
+
+
+@pytest.mark.parametrize(("labels", "positive"), [([1, 2], 2), ([-1, 1], -1), ([0, 1], 0)])
+def test_numbered_labels_as_outputs_are_labels(labels, positive):
+    for metric in ("accuracy", "precision", "roc_auc"):
+        assert total(labels * 2, labels * 2, metric, positive=positive) == 1
+
+
+def test_odd_labels_and_lists():
+    assert total(["2", "7", "-3"], [1, 1, 0], "accuracy") == 0
+    assert total(list("abc"), list("abc"), "macro_f1", labels=["a", "b"]) == 1
+    assert total(["1. x\n2. 7", '{"ids": ["x", 7]}'], [[7.0]] * 2, "mrr") == 0.5

@@ -8,52 +8,10 @@ import pytest
 from helpers import numbered
 
 from squer_assets.defs.assets import Session
-from squer_assets.defs.instance import open_instance
 from squer_assets.defs.job import definitions
-from squer_assets.defs.partitions import cell_key, listed_cells, register
-from squer_assets.project import Project
+from squer_assets.defs.partitions import register
 
 STEPS = ["provider_outputs", "metric_scores", "slice_tables", "run_manifests"]
-
-
-class Deployment:
-    """Launches runs as the UI and the daemon do: by partition key, with nothing handed over."""
-
-    def __init__(self, root):
-        self.root, self.instance, self.cursor = root, open_instance(root), None
-
-    def materialize(self, *assets, cell=("qa@1.0.0", "m"), **options):
-        register(self.instance, [*listed_cells(Project(self.root)), cell])
-        job = definitions(Session(self.root)).resolve_job_def("evaluate")
-        return job.execute_in_process(
-            instance=self.instance,
-            partition_key=cell_key(*cell),
-            asset_selection=[dg.AssetKey(name) for name in assets] or None,
-            raise_on_error=False,
-            **options,
-        )
-
-    def tick(self):
-        defs = definitions(Session(self.root))
-        context = dg.build_sensor_context(
-            instance_ref=self.instance.get_ref(), cursor=self.cursor, definitions=defs
-        )
-        tick = defs.resolve_sensor_def("version_bumps").evaluate_tick(context)
-        self.cursor = tick.cursor
-        return tick
-
-    def launch(self, tick):
-        return [
-            self.materialize(cell=tuple(r.partition_key.split("|")), run_config=r.run_config)
-            for r in tick.run_requests
-        ]
-
-
-@pytest.fixture
-def dagster(project):
-    deployment = Deployment(project.root)
-    with deployment.instance:
-        yield deployment
 
 
 def failure_of(result):
@@ -136,7 +94,7 @@ def test_schema_tests_catch_bad_rows(served, dagster):
     assert {
         check.check_name: check.metadata["failing rows"].value
         for check in checks
-        if check.check_name != "gates"
+        if check.asset_key.path != ["comparisons"]
     } == {
         "expression": 0,
         "unique_n": 1,

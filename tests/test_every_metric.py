@@ -1,13 +1,16 @@
 """What must hold for every metric in the registry. A new one fails here until it has examples."""
 
 import json
+import re
 
 import pytest
 import tiny_models
+from fake_service import completion
 from helpers import needs_wordnet, program
 
 from squer_assets import score
 from squer_assets.metrics import METRICS
+from squer_assets.metrics.rubric import DEFAULT_CRITERIA
 
 SENTENCES = [
     "the cat sat on mat 1",
@@ -42,6 +45,24 @@ EXAMPLES = {
     "bleurt": ({"model": "TINY/bert"}, TEXT),
     "perplexity": ({"model": "TINY/gpt2"}, TEXT),
 }
+CALL, OTHER = ({"name": "look", "arguments": {"q": q}} for q in "ab")
+AGENT = {
+    "expected_calls": [CALL],
+    "expected_state": {"done": True},
+    "input": "q",
+    "opponent": "rival",
+    "context": "c",
+}
+DATA = {
+    "good": {"tool_calls": [CALL], "state": {"done": True}},
+    "bad": {"tool_calls": [OTHER, {"name": "x"}], "state": {}},
+}
+JUDGED = ["rubric", "pairwise", "faithfulness", "context_precision", "answer_relevance"]
+EXAMPLES |= dict.fromkeys(JUDGED, ({"judge": "openai:judge"}, TEXT))
+EXAMPLES |= dict.fromkeys(
+    ["tool_selection", "argument_correctness", "step_efficiency", "task_success", "pass_hat_k"],
+    ({}, TEXT),
+)
 UNTRAINED = ("tsr", "bleurt", "perplexity")  # seeded weights cannot tell good from bad
 ODD = [
     "",
@@ -58,6 +79,15 @@ ODD = [
 BUILT_IN = [metric.name for metric in METRICS if metric.__module__.startswith("squer_assets.")]
 
 
+def judge(seen):
+    """It answers every kind of question at once, and dislikes "zzz"."""
+    is_good = "zzz" not in seen.prompt
+    scores = dict.fromkeys([*DEFAULT_CRITERIA, "score"], 5 if is_good else 1)
+    rival_is_first = re.search(r"<output_A-\w+>\nrival", seen.prompt) is not None
+    more = {"claims": ["fine" if is_good else "zzz"], "verdicts": [is_good]}
+    return completion(json.dumps({**scores, **more, "winner": "AB"[rival_is_first == is_good]}))
+
+
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
@@ -71,7 +101,10 @@ def tiny(tmp_path_factory):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[needs_wordnet] * (name == "meteor")) for name in BUILT_IN]
 )
-def test_order_batch_odd_input_range_and_direction(name, tiny):
+def test_order_batch_odd_input_range_and_direction(name, tiny, service, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{service.origin}/v1")
+    service.reply = judge
     settings, (references, good, bad) = EXAMPLES[name]
     metric = METRICS.classes[name]
     if name == "pass_at_k":
@@ -81,7 +114,9 @@ def test_order_batch_odd_input_range_and_direction(name, tiny):
     def scored(rows, **options):
         outputs, wanted = zip(*rows, strict=True)
         tests = ["assert x == 1"] * len(rows)
-        return score(outputs, wanted, spec, test=tests, **options)[name].to_numpy()
+        options |= {column: [value] * len(rows) for column, value in AGENT.items()}
+        data = [DATA["bad" if output in bad else "good"] for output in outputs]
+        return score(outputs, wanted, spec, test=tests, data=data, **options)[name].to_numpy()
 
     rows = list(zip([*good, *bad, *ODD], references * 5, strict=False))
     values, (whole,) = scored(rows), scored(rows, total=True)

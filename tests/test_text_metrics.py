@@ -148,6 +148,10 @@ def test_json_valid_with_a_schema(tmp_path):
         ("I think it is Bern.", 1),
         ("bern", 1),
         ("答案是B。", 1),
+        ("the answer is (b)", 1),
+        ("B is correct", 1),
+        ("The answer is not B.", 0),
+        ("B) Bern, C) Rome", 0),
         ("A", 0),
         ("Because I say so", 0),
         ("The answer is B or C", 0),
@@ -157,7 +161,7 @@ def test_json_valid_with_a_schema(tmp_path):
     ],
 )
 def test_multiple_choice(output, right):
-    choices = [["Oslo", "Bern", "Rome"], "Oslo,Bern,Rome", {"A": "Oslo", "B": "Bern", "C": "Rome"}]
+    choices = [["Oslo", "Bern", "Rome"], "Oslo,Bern,Rome", {"B": "Bern", "A": "Oslo", "C": "Rome"}]
     metric = [{"multiple_choice": {"first_index": 0}}]
     scores = score([output] * 3, ["B", "Bern", 1], metric, choices=choices)
     assert scores["multiple_choice"].to_list() == [right] * 3

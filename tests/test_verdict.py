@@ -272,3 +272,48 @@ def test_a_runner_with_no_lake_compares_with_a_saved_baseline(project, tmp_path)
     assert runner.sql(figures.format("file")) == runner.sql(figures.format("previous"))
     runner.suite(metrics=[{"exact_match": {"normalize": "none"}}])
     assert "squer rescore" in runner.refusal(against=runner.root / "baseline.json")
+
+
+def echoed(i):
+    return not (i < 16 or 100 <= i < 180)
+
+
+@pytest.mark.parametrize(
+    ("rows", "gate", "detail"),
+    [
+        (
+            graded(50, lambda i: True, lambda i: False, cluster=lambda i: i % 5),
+            {},
+            "too few to test",
+        ),
+        (
+            graded(1000, lambda i: True, echoed, lang=lambda i: "de" if i < 100 else "en"),
+            {},
+            "lang = de",
+        ),
+        (
+            [{"reference": i % 2, "old": i % 2, "new": i % 2 if i < 5 else 70} for i in range(50)],
+            {"metric": "brier"},
+            "only 5 of the 50",
+        ),
+        (
+            [{"reference": i % 2, "old": i % 2, "new": 0} for i in range(50)],
+            {"metric": "precision"},
+            "no value",
+        ),
+    ],
+)
+def test_a_regression_gate_does_not_pass_for_lack_of_evidence(project, rows, gate, detail):
+    gate = {"metric": "exact_match", "max_regression": 0.1, **gate}
+    two_models(project, rows, metrics=[gate["metric"]], gates=[gate])
+    assert detail in project.run(status=1).verdicts[1].gates[0].detail
+
+
+def test_a_baseline_must_be_current_and_is_held_to_its_own_previous_run(project):
+    gate = {"metric": "exact_match", "max_regression": 0}
+    two_models(project, graded(30, lambda i: True, lambda i: True), baseline="old", gates=[gate])
+    project.run()
+    project.cases(graded(30, lambda i: False, lambda i: True))
+    assert "old has changed since its run" in project.refusal(models="new")
+    project.suite(gates=[{**gate, "against": "previous", "models": None}])
+    assert not project.run(models="old", status=1).verdicts[0].passed

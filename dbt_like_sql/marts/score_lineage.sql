@@ -16,6 +16,7 @@ select
     scores.seed,
     scores.metric_version,
     scores.judge_version,
+    scores.judge_prompt_hash,
     scores.judge_model,
     runs.git_commit,
     runs.started_at,

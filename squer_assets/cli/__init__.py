@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from squer_assets.cli import evaluate, project, query, verdict
+from squer_assets.cli import evaluate, labels, project, query, verdict
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.report.text import printable
 
@@ -36,6 +36,7 @@ for command in (
 baseline = typer.Typer(help="Baselines for a CI runner that has no lake.", no_args_is_help=True)
 baseline.command()(verdict.save)
 app.add_typer(baseline, name="baseline")
+app.add_typer(labels.app, name="labels")
 
 
 def main() -> None:

@@ -22,6 +22,8 @@ def print_results(outcomes: list[Outcome]) -> None:
             if outcome.report:
                 notes = [_activity(outcome), *outcome.report.notes]
                 say(f"{outcome.plan.cell.model}: " + "\n  ".join(notes))
+        if first.is_trial and first.suite.spec.gates:
+            say("A trial is neither compared nor gated.")
         for outcome in cells:
             if lines := list(verdicts.verdict_lines(outcome.verdict) if outcome.verdict else ()):
                 say("\n".join(["", *lines]))
@@ -57,7 +59,7 @@ def _activity(outcome: Outcome) -> str:
     elif outcome.plan.cell.is_recorded:
         done = f"{text.count(commit['n_answers'], 'recorded answer')}"
     else:
-        done = f"{text.count(progress.done, 'new answer')}, {progress.reused:,} reused"
+        done = f"{text.count(progress.done, 'new call')}, {progress.reused:,} reused"
         if progress.done and commit["spent_usd"] is not None:
             done += f", {text.dollars(commit['spent_usd'])} spent on this run"
     return f"{done} (run {commit['run_id']})"

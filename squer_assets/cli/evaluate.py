@@ -55,6 +55,7 @@ def run(
     from squer_assets.cli.closing import print_results
     from squer_assets.cli.progress import live_progress
     from squer_assets.report import ci
+    from squer_assets.report.agreement import agreement_lines
     from squer_assets.report.verdicts import verdict_lines
     from squer_assets.yamlfile import label
 
@@ -77,6 +78,8 @@ def run(
         raise typer.Exit(130) from None
     if form is Format.table:
         print_results(result.outcomes)
+        if result.agreement:
+            say("\n".join(["", *agreement_lines(result.agreement)]))
         say("".join(f"\nReport: {label(path)}" for path in result.reports))
     else:
         print_rows(result.table.columns, result.table.rows(), form)
@@ -107,33 +110,30 @@ def plan(
 ) -> None:
     """Show the calls that `run` would make and reuse, and their cost. It makes none."""
     from squer_assets.pipeline.cell import Asking
-    from squer_assets.pipeline.plan import estimate_cost, make_plans, without_repeats
+    from squer_assets.pipeline.estimate import Line, estimate
+    from squer_assets.pipeline.plan import make_plans
     from squer_assets.project import Project
 
     with _prints_aside():
-        plans = without_repeats(
-            make_plans(Project(), suites or [], models or [], Asking(limit, fresh))
+        lines = list(
+            estimate(make_plans(Project(), suites or [], models or [], Asking(limit, fresh)))
         )
-    header = ["suite", "dataset_version", "model", "calls", "reused", "estimated_cost_usd"]
-    rows = [
-        (
-            p.cell.suite.name,
-            p.cell.eval_set.version,
-            p.cell.model,
-            len(p.calls),
-            p.reused,
-            estimate_cost(p),
-        )
-        for p in plans
-    ]
     if form is not Format.table:
-        return print_rows(header, rows, form)
-    costs = [row[5] for row in rows if row[5] is not None]
-    total = dollars(sum(costs)) + " + unknown" * (len(costs) < len(rows)) if costs else "unknown"
-    shown = [
-        [*row[:3], f"{row[3]:,}", f"{row[4]:,}", "unknown" if row[5] is None else dollars(row[5])]
-        for row in rows
+        return print_rows(Line._fields, lines, form)
+    costs = [line.estimated_cost_usd for line in lines if line.estimated_cost_usd is not None]
+    total = dollars(sum(costs)) + " + unknown" * (len(costs) < len(lines)) if costs else "unknown"
+    rows = [
+        [*names, f"{calls:,}", f"{reused:,}", "unknown" if cost is None else dollars(cost)]
+        for *names, calls, reused, cost in lines
     ]
-    sums = (f"{sum(row[3] for row in rows):,}", f"{sum(row[4] for row in rows):,}", total)
-    header = ["suite", "version", "model", "calls", "reused", "estimated cost"]
-    print_table(header, [*shown, ["total", "", "", *sums]], right={3, 4, 5})
+    sums = [
+        f"{sum(line.calls for line in lines):,}",
+        f"{sum(line.reused for line in lines):,}",
+        total,
+    ]
+    header = ["suite", "version", "model", "role", "calls", "reused", "estimated cost"]
+    print_table(
+        header,
+        [*(list(map(str, row)) for row in rows), ["total", "", "", "", *sums]],
+        right={4, 5, 6},
+    )

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from squer_assets.cli.output import say
-from squer_assets.pipeline.generate import Progress
+from squer_assets.pipeline.asking import Progress
 
 _SHOWN = 12  # cells at a time
 _LOG_SECONDS = 10

@@ -36,12 +36,21 @@ def init(
     say(f"Next: {'' if folder.resolve() == Path.cwd() else f'cd {folder} && '}squer run")
 
 
-def bump(suite: str, part: Annotated[Part, typer.Argument()] = Part.minor) -> None:
-    """Freeze a suite's cases, as they are now, under its next version."""
+def bump(
+    suite: Annotated[str, typer.Argument(metavar="SUITE|RUBRIC")],
+    part: Annotated[Part, typer.Argument()] = Part.minor,
+) -> None:
+    """Freeze a suite's cases or a rubric, as they are now, under the next version."""
     from squer_assets.pipeline import eval_sets
-    from squer_assets.project import Project
+    from squer_assets.project import Project, versions
 
-    bumped = eval_sets.bump(Project(), suite, part.value)
+    project = Project()
+    if suite not in project.suite_paths and (rubric := project.rubrics.get(suite)):
+        version = versions.next_version(rubric.spec.version, rubric.lock_path, part.value)
+        rubric.freeze(version)
+        versions.write_version(rubric.file, version)
+        return say(f"{suite} {rubric.spec.version} → {version}")
+    bumped = eval_sets.bump(project, suite, part.value)
     say(f"{suite} {bumped.suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
 
 

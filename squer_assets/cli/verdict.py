@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, say
-from squer_assets.errors import InputError
+from squer_assets.errors import InputError, SquerError
 
 if TYPE_CHECKING:
     from squer_assets.pipeline.compare import Comparison
@@ -21,7 +21,7 @@ _DIFF_COLUMNS = """run_id baseline_run_id suite model baseline_model metric slic
     cases_needed latency_p95_delta_ms cost_per_1k_delta_usd n_added n_removed n_edited"""
 
 
-def _runs_of(names: list[str] | None) -> "list[Runs]":
+def runs_of(names: list[str] | None) -> "list[Runs]":
     from squer_assets.pipeline.runs import Runs
     from squer_assets.project import Project
 
@@ -52,7 +52,7 @@ def diff(
     suites, references = resolve_suites(Project(), arguments or [])
     comparisons = [
         comparison
-        for runs in _runs_of(suites)
+        for runs in runs_of(suites)
         for comparison in chosen_comparisons(runs, references, model, previous, against)
     ]
     if not comparisons:
@@ -90,7 +90,7 @@ def report(
     from squer_assets.report.html import write_report
     from squer_assets.yamlfile import label
 
-    found = _runs_of(suites)
+    found = runs_of(suites)
     if output and len(found) > 1:
         raise InputError("A report is of one suite. Name it, as in `squer report SUITE -o FILE`.")
     for runs in found:
@@ -98,7 +98,7 @@ def report(
 
 
 def rescore(run_ids: Annotated[list[str], typer.Argument(metavar="RUN_ID...")]) -> None:
-    """Score an earlier run's stored answers with today's metrics. No model is asked."""
+    """Score an earlier run's stored answers with today's metrics. Only judges are asked."""
     from squer_assets.pipeline import runs
     from squer_assets.project import Project
 
@@ -107,6 +107,8 @@ def rescore(run_ids: Annotated[list[str], typer.Argument(metavar="RUN_ID...")]) 
         suite = project.suite(runs.suite_of_run(project, run_id))
         entry = runs.rescore(runs.Runs(project, suite).find(run_id, None))
         say(f"Run {entry['run_id']} of {entry['model']} is at revision {entry['revision']}.")
+        if errors := entry["n_judge_errors"]:
+            raise SquerError(f"{errors:,} judgements failed. The same command tries them again.")
 
 
 def save(
@@ -118,10 +120,7 @@ def save(
     from squer_assets.pipeline.baseline_file import save_baseline
 
     chosen: list[Run] = [
-        run
-        for runs in _runs_of(suites)
-        for run in runs.current()
-        if not model or run.model in model
+        run for runs in runs_of(suites) for run in runs.current() if not model or run.model in model
     ]
     if not chosen:
         raise InputError(f"There is no current run of {', '.join(model or [])}.")

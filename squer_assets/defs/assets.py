@@ -7,30 +7,24 @@ from typing import Any
 
 import dagster as dg
 import polars as pl
-from pydantic import Field
 
 from squer_assets.defs import metadata
-from squer_assets.defs.partitions import CELLS, EVAL_SETS, cell_key
-from squer_assets.errors import InputError, SquerError, explain
+from squer_assets.defs.loading import CellConfig, load_cell
+from squer_assets.defs.partitions import CELLS, EVAL_SETS
+from squer_assets.defs.verdicts import verdict_results
+from squer_assets.errors import SquerError, explain
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import stored_attempt
-from squer_assets.pipeline.cell import Asking, Cell
+from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.commit import commit, history, summary
 from squer_assets.pipeline.eval_sets import EvalSet, freeze, load_eval_set
-from squer_assets.pipeline.generate import Progress, generate
-from squer_assets.pipeline.plan import check_metrics, check_ready, plan_cell
-from squer_assets.pipeline.runs import Runs
-from squer_assets.pipeline.score import score
+from squer_assets.pipeline.generate import generate
+from squer_assets.pipeline.score import has_judge_errors, score
 from squer_assets.pipeline.slice import slice_scores
-from squer_assets.pipeline.verdict import Gating, check_gates, judge
+from squer_assets.pipeline.verdict import Gating
 from squer_assets.project import Project
-from squer_assets.providers.limits import Caps
-from squer_assets.report import ci
 from squer_assets.report.results import run_report
-
-UNATTENDED_BUDGET_USD = 5.0
-UNATTENDED_MAX_CALLS = 10_000
 
 
 @dataclass
@@ -39,21 +33,10 @@ class Session:
 
     root: Path
     cell: Cell | None = None
-    caps: Caps | None = None
-    progress: Progress = field(default_factory=Progress)
     gating: Gating = field(default_factory=Gating)
     run_id: str | None = None  # the lake's, once there is one
     failure: str | None = None
     problems: list[str] = field(default_factory=list)  # with the SQL models
-
-
-class CellConfig(dg.Config):
-    fresh: bool = Field(False, description="Ask the model again, and add a run.")
-    budget_usd: float | None = Field(None, description="Spend at most this much.")
-    max_calls: int | None = Field(None, description="Make at most this many calls.")
-    unattended: bool = Field(
-        False, description="Hold all cells of the version to the suite's caps."
-    )
 
 
 def _spec(name: str, upstream: str, table: str, description: str) -> dg.AssetSpec:
@@ -119,53 +102,27 @@ def eval_sets(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
             "Paired differences. In SQL: `comparisons`.",
         ),
     ],
-    check_specs=[dg.AssetCheckSpec("gates", asset="comparisons", description="The suite's gates.")],
+    check_specs=[
+        dg.AssetCheckSpec("gates", asset="comparisons", description="The suite's gates."),
+        dg.AssetCheckSpec(
+            "judge_agreement",
+            asset="comparisons",
+            description="Judges agree with people's labels, and these are recent.",
+        ),
+    ],
     can_subset=True,
     required_resource_keys={"session"},
 )
 def evaluate_cell(context: dg.AssetExecutionContext, config: CellConfig) -> Iterator[Any]:
     session: Session = context.resources.session
     try:
-        if cell := session.cell or _load(context, config, session):
+        if cell := session.cell or load_cell(context, config, session.root):
             for result in _steps(context, cell, session):
                 if not cell.asking.limit:  # a trial's figures must not pass for the partition's
                     yield result
     except (SquerError, OSError) as error:
         session.failure = explain(error)
         raise dg.Failure(session.failure, allow_retries=False) from None
-
-
-def _load(context: dg.AssetExecutionContext, config: CellConfig, session: Session) -> Cell | None:
-    """The cell of a run that the UI or the sensor launched."""
-    assert isinstance(context.partition_key, dg.MultiPartitionKey)
-    keys = context.partition_key.keys_by_dimension
-    project = Project(session.root)
-    suite = project.suite(keys["eval_set"].partition("@")[0])
-    if keys["model"] not in suite.spec.models:
-        message = f"{suite.name} does not list the model {keys['model']}, so it is not asked."
-        if "dagster/backfill" not in context.run.tags:
-            raise InputError(message)
-        context.log.warning(message)
-        return None
-    record = context.instance.get_run_record_by_id(context.run.run_id)
-    since = 0 if config.unattended or not record else record.create_timestamp.timestamp()
-    eval_set = load_eval_set(project, keys["eval_set"])
-    cell = Cell(project, eval_set, keys["model"], Asking(fresh=config.fresh, since=since))
-    budget, calls = config.budget_usd, config.max_calls
-    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
-    if config.unattended:
-        budget, calls, ledger = suite.spec.budget_usd, suite.spec.max_calls, digest(eval_set.key)
-    if dg.AssetKey("provider_outputs") in context.selected_asset_keys:
-        plan = plan_cell(cell, history(cell.lake, suite.name))
-        check_ready(plan, budget)
-        check_metrics(plan)
-        check_gates(cell, Runs(project, suite), suite.spec.models, session.gating)
-    if config.unattended:
-        budget = UNATTENDED_BUDGET_USD if budget is None else budget
-        calls = UNATTENDED_MAX_CALLS if calls is None else calls
-    if budget is not None or calls is not None:
-        session.caps = Caps(cell.lake.work / f"{ledger}.caps", budget, calls)
-    return cell
 
 
 def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> Iterator[Any]:
@@ -179,13 +136,14 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
 
     if "provider_outputs" in selected:
         _see_to_eval_set(context, cell)
-        attempt = generate(cell, session.caps, session.progress)
+        attempt = generate(cell)
         facts = metadata.run_facts(summary(cell, attempt))
         yield made("provider_outputs", attempt.part, {"run_id": attempt.run_id, **facts})
     else:
         attempt = stored_attempt(cell)
     if "metric_scores" in selected:
-        parts = list(score(cell, attempt).values())
+        scored = score(cell, attempt, retry=True)
+        parts = list(scored.values())
         counts = lake.read("scores", suite, parts).group_by("metric", "metric_version", "status")
         table = counts.agg(scores=pl.len()).sort("metric", "status").collect()
         rows = {"dagster/partition_row_count": int(table["scores"].sum())}
@@ -212,57 +170,18 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
         }
         yield made("run_manifests", entry["slices_part"], facts)
     if "comparisons" in selected or context.selected_asset_check_keys:
-        yield from _verdicts(context, cell, attempt.run_id, session.gating)
+        yield from verdict_results(context, cell, attempt.run_id, session.gating)
+    if "metric_scores" in selected and any(
+        has_judge_errors(cell, *item) for item in scored.items()
+    ):
+        raise dg.Failure(
+            "A judge failed on some answers. Materialize the cell again to retry them.",
+            allow_retries=False,
+        )
     if attempt.errors and "provider_outputs" in selected:
         raise dg.Failure(
             f"{attempt.errors:,} answers are missing. Materialize the cell again to retry them.",
             allow_retries=False,
-        )
-
-
-def _verdicts(
-    context: dg.AssetExecutionContext, cell: Cell, run_id: str, gating: Gating
-) -> Iterator[Any]:
-    """Cells finish in any order, so a baseline's cell compares the others that have finished."""
-    runs = Runs(cell.project, cell.suite, cell.eval_set)
-    if cell.is_trial:
-        return
-    if not (run := runs.last(run_id=run_id)):
-        raise SquerError(f"{cell.label} has no committed run. Materialize run_manifests first.")
-    others = (runs.last(model=m, **run.version) for m in cell.suite.spec.models if m != cell.model)
-    found = [judge(each, gating) for each in (run, *filter(None, others))]
-    if dg.AssetKey("comparisons") in context.selected_asset_keys:
-        for verdict in found if cell.model == cell.suite.spec.baseline_model else found[:1]:
-            facts = metadata.verdict_facts(verdict)
-            content = digest(
-                [
-                    [c.old.commit["slices_part"] for c in verdict.comparisons],
-                    verdict.run.commit["slices_part"],
-                ]
-            )
-            if verdict.run is run:
-                yield dg.MaterializeResult(
-                    asset_key="comparisons", metadata=facts, data_version=dg.DataVersion(content)
-                )
-            else:
-                partition, tags = (
-                    cell_key(cell.eval_set.key, verdict.run.model),
-                    {"dagster/data_version": content},
-                )
-                context.instance.report_runless_asset_event(
-                    dg.AssetMaterialization(
-                        "comparisons", partition=partition, metadata=facts, tags=tags
-                    )
-                )
-    if context.selected_asset_check_keys:
-        # A check has no partitions, so it speaks for every model of this suite and version.
-        gated = [verdict for verdict in found if verdict.gates and not verdict.is_waiting]
-        yield dg.AssetCheckResult(
-            asset_key="comparisons",
-            check_name="gates",
-            passed=all(verdict.passed for verdict in gated),
-            metadata={"eval_set": cell.eval_set.key}
-            | {v.run.model: dg.MetadataValue.md(ci.gates_markdown(v)) for v in gated},
         )
 
 

@@ -69,7 +69,7 @@ def execute(session: Session) -> None:
     failed = [
         check
         for check in result.get_asset_check_evaluations()
-        if not check.passed and check.check_name != "gates"
+        if not check.passed and check.asset_key != dg.AssetKey("comparisons")
     ]
     tests = [f"the test {c.check_name} of {c.asset_key.to_user_string()} failed" for c in failed]
     for problem in [*session.problems, *tests]:

@@ -26,23 +26,33 @@ TABLES = {
     "outputs": _columns(f"""part run_id suite model case_id sample:int {_REPLY} spent_usd:float
         is_reused:bool error is_rejected:bool request_key started_at:time is_fresh:bool"""),
     "scores": _columns(f"""part run_id {_LINEAGE} case_id sample:int metric metric_version
-        judge_version judge_model value:float status reason stats:floats"""),
+        value:float status reason stats:floats
+        judge_version judge_prompt_hash judge_model judge_cost_usd:float judge_spent_usd:float"""),
     "slices": _columns("""part run_id suite model metric metric_version direction slice slice_value
         n:int n_cases:int coverage:float value:float ci_low:float ci_high:float method"""),
     # What a metric reports beside its scores, under the name of its scores' part.
     "details": _columns("part run_id suite model metric kind position:int row"),
     # Whole in one file, so it needs no commit. It shows while both runs' slices are current.
     "comparisons": _columns("""part run_id baseline_run_id suite model baseline_model kind metric
-        direction slice slice_value is_discovered:bool n:int baseline_value:float value:float
+        direction slice slice_value is_discovered:bool is_echo:bool n:int n_units:int
+        baseline_value:float value:float
         delta:float ci_low:float ci_high:float p_value:float p_adjusted:float verdict
         cases_needed:int latency_p95_delta_ms:float cost_per_1k_delta_usd:float n_shared:int
         n_added:int n_removed:int n_edited:int slices_part baseline_slices_part
         compared_at:time"""),
+    # An exported sheet's cells have no value. Importing it adds rows that have one.
+    "labels": _columns("""part suite item case_id model dataset_hash metric low:float high:float
+        value:float labelled_at:time stored_at:time"""),
+    # A criterion's agreement has no run_id, and a run's corrected score has one.
+    "agreement": _columns("""part suite dataset_version run_id model metric metric_version
+        judge_version judge_model n_labels:int spearman:float kappa:float judged_value:float
+        corrected_value:float ci_low:float ci_high:float labelled_at:time measured_at:time"""),
     "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
     "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
         git_commit started_at:time asked_at:time committed_at:time is_trial:bool
         n_cases:int n_answers:int n_errors:int n_empty:int n_refused:int n_cut_off:int n_reused:int
         input_tokens:int output_tokens:int cost_usd:float spent_usd:float cost_per_1k_usd:float
+        n_judge_errors:int judge_cost_usd:float judge_spent_usd:float
         latency_p95_ms:float cases_part outputs_part scores_parts:texts slices_part
         manifest_path results_path"""),
 }

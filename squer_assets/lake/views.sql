@@ -94,3 +94,47 @@ from runs as r
 join {comparisons} as c using (slices_part)
 where c.kind = 'file' or c.baseline_slices_part in (select slices_part from runs)
 qualify c.compared_at = max(c.compared_at) over (partition by c.run_id, c.baseline_run_id, c.kind = 'file');
+
+create view steps as
+with turns as (
+    select run_id, suite, model, case_id, sample, data,
+        unnest(listed) as message, generate_subscripts(listed, 1) as turn
+    from (select *, coalesce(data -> '$.messages', json_array(data))::json[] as listed from outputs where data is not null and json_type(coalesce(data -> '$.messages', '[]')) = 'ARRAY')
+),
+calls as (
+    select *, unnest(listed) as call, generate_subscripts(listed, 1) as place
+    from (select *, json_extract(message, '$.tool_calls[*]') as listed from turns)
+)
+select
+    run_id, suite, model, case_id, sample,
+    row_number() over (partition by run_id, case_id, sample order by turn, place) as step,
+    turn,
+    coalesce(call ->> '$.function.name', call ->> '$.name') as tool,
+    coalesce(call ->> '$.function.arguments', call ->> '$.arguments') as arguments,
+    list_filter(
+        json_extract(data, '$.messages[*]')[turn + 1:],
+        lambda later: (later ->> '$.tool_call_id') = (call ->> '$.id')
+    )[1] ->> '$.content' as result
+from calls;
+
+create view labels as
+select suite, item, case_id, model, metric, value, labelled_at
+from {labels}
+where value is not null
+qualify row_number() over (partition by suite, item, metric order by stored_at desc) = 1;
+
+create view judge_agreement as
+select suite, dataset_version, metric, metric_version, judge_version, judge_model,
+    n_labels, spearman, ci_low, ci_high, kappa, labelled_at, measured_at
+from {agreement}
+where run_id is null
+qualify row_number() over (
+    partition by suite, dataset_version, metric, metric_version, labelled_at order by measured_at desc
+) = 1;
+
+create view corrected_scores as
+select run_id, suite, model, metric, metric_version, n_labels,
+    judged_value, corrected_value, ci_low, ci_high, labelled_at
+from {agreement}
+where run_id is not null
+qualify row_number() over (partition by run_id, metric, metric_version order by measured_at desc) = 1;

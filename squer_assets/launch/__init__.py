@@ -9,10 +9,11 @@ from pathlib import Path
 from squer_assets.lake.store import Lake
 from squer_assets.launch.result import Result, conclude
 from squer_assets.launch.workers import Terms, run_here, run_in_workers
+from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.cell import Asking
 from squer_assets.pipeline.eval_sets import freeze
-from squer_assets.pipeline.generate import Progress
 from squer_assets.pipeline.plan import Plan, check_metrics, check_ready, make_plans
+from squer_assets.pipeline.references import unwritten, write_references
 from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.verdict import Gating, check_gates
 from squer_assets.project import Project
@@ -45,35 +46,57 @@ def run(
     asking = Asking(limit, fresh, since=time.time())
     loaded = Project(project)
     lake = Lake(loaded.root)
-    chosen = ([names] if isinstance(names, str) else names for names in (suites, models))
-    plans = make_plans(loaded, next(chosen), next(chosen), asking)
-    for plan in plans:
-        check_ready(plan, budget_usd)
+    suites, models = ([names] if isinstance(names, str) else names for names in (suites, models))
     gating = Gating(Path(against).resolve() if against else None, gates and not limit)
-    for _, group in groupby((plan.cell for plan in plans), lambda cell: cell.eval_set.key):
-        cells = list(group)
-        runs = Runs(loaded, cells[0].suite)
-        for cell in cells:
-            check_gates(cell, runs, [other.model for other in cells], gating)
-    for plan in plans:
-        if not plan.is_unchanged:
-            check_metrics(plan)
-    if not limit:
-        for eval_set in {plan.cell.eval_set.key: plan.cell.eval_set for plan in plans}.values():
-            freeze(lake, eval_set)
-    todo = [plan for plan in plans if not plan.is_unchanged]
-    progress = {p.cell.label: Progress(p.answers, p.reused) for p in plans}
-    watch({plan.cell.label: progress[plan.cell.label] for plan in todo})
+    plans = make_plans(loaded, suites, models, asking)
+    unreferenced = _check(plans, budget_usd, gating)
     ledger = lake.work / f"{uuid.uuid4().hex}.caps"
-    caps = None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls)
-    terms = Terms(caps, gating)
+    terms = Terms(
+        None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls), gating
+    )
     try:
-        # A cell that only has a learned metric to compute stays here, where its model is loaded.
-        away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
-        away = away if min(jobs, len(away)) > 1 else []
-        failures = run_in_workers(away, terms, progress, jobs) if away else {}
-        for cell in (plan.cell for plan in todo if plan.cell not in away):
-            failures[cell.label] = run_here(cell, terms, progress[cell.label])
+        for key in unreferenced:
+            write_references(loaded, key, limit, terms.caps)
+        if unreferenced:
+            plans = make_plans(loaded, suites, models, asking)
+        progress = {plan.cell.label: Progress(plan.answers, plan.reused) for plan in plans}
+        watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
+        failures = _run_cells(plans, terms, progress, jobs)
     finally:
         ledger.unlink(missing_ok=True)
     return conclude(plans, progress, failures, gating)
+
+
+def _check(plans: list[Plan], budget_usd: float | None, gating: Gating) -> list[str]:
+    """Refuse whatever would fail. Returns the eval sets that have references to write."""
+    unreferenced = []
+    for key, group in groupby(plans, lambda plan: plan.cell.eval_set.key):
+        own = list(group)
+        first = own[0].cell
+        runs = Runs(first.project, first.suite)
+        for plan in own:
+            check_ready(plan, budget_usd)
+            check_gates(plan.cell, runs, [other.cell.model for other in own], gating)
+        if found := unwritten(first.project, first.eval_set, first.asking.limit):
+            check_ready(Plan(*found), budget_usd)
+            unreferenced.append(key)
+    for plan in plans:  # last, since it is slow
+        if not plan.is_unchanged:
+            check_metrics(plan.cell, budget_usd)
+    return unreferenced
+
+
+def _run_cells(
+    plans: list[Plan], terms: Terms, progress: dict[str, Progress], jobs: int
+) -> dict[str, str | None]:
+    for cell in {plan.cell.eval_set.key: plan.cell for plan in plans}.values():
+        if not cell.is_trial:
+            freeze(cell.lake, cell.eval_set)
+    todo = [plan for plan in plans if not plan.is_unchanged]
+    # A cell that only has a learned metric to compute stays here, where its model is loaded.
+    away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
+    away = away if min(jobs, len(away)) > 1 else []
+    failures = run_in_workers(away, terms, progress, jobs) if away else {}
+    for cell in (plan.cell for plan in todo if plan.cell not in away):
+        failures[cell.label] = run_here(cell, terms, progress[cell.label])
+    return failures

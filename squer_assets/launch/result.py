@@ -7,9 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from squer_assets.pipeline.agreement import agreement
+from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.attempts import last_attempt
-from squer_assets.pipeline.commit import newest_revision
-from squer_assets.pipeline.generate import Progress
+from squer_assets.pipeline.commit import missing, newest_revision
 from squer_assets.pipeline.plan import Plan
 from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.slice import slices_part
@@ -31,13 +32,14 @@ class Outcome:
 
     @property
     def is_complete(self) -> bool:
-        return not self.failure and bool(self.report and not self.report.commit["n_errors"])
+        return not self.failure and bool(self.report and not missing(self.report.commit))
 
 
 @dataclass(frozen=True)
 class Result:
     outcomes: list[Outcome]
     reports: list[Path]
+    agreement: list[dict[str, Any]]  # of the judges with people, where there are labels
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -77,7 +79,7 @@ def conclude(
     gating: Gating,
 ) -> Result:
     """Read each cell's result from the lake, now that all have ended, and write the reports."""
-    outcomes, reports = [], []
+    outcomes, reports, agreed = [], [], []
     for _, group in groupby(plans, lambda plan: plan.cell.eval_set.key):
         own = list(group)
         first = own[0].cell
@@ -96,8 +98,9 @@ def conclude(
                 known.get(run.commit["run_id"]) or judge(run, Gating(is_on=False))
                 for run in runs.current(**version)
             ]
+            agreed += agreement([verdict.run for verdict in shown])
             reports.append(write_report(shown))
-    return Result(outcomes, reports)
+    return Result(outcomes, reports, agreed)
 
 
 def _outcome(

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from squer_assets.errors import SquerError
+from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.eval_sets import load_eval_set
-from squer_assets.pipeline.generate import Progress
 from squer_assets.pipeline.verdict import Gating
 from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
@@ -41,7 +41,8 @@ def run_here(cell: Cell, terms: Terms, progress: Progress) -> str | None:
     from squer_assets.defs.job import execute
 
     try:
-        execute(Session(cell.project.root, cell, terms.caps, progress, terms.gating))
+        cell.caps, cell.progress = terms.caps, progress
+        execute(Session(cell.project.root, cell, terms.gating))
     except SquerError as error:
         return str(error)
     return None

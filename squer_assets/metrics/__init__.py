@@ -2,6 +2,7 @@
 
 # Each family's metrics register themselves.
 from squer_assets.metrics import (  # noqa: F401
+    agents,
     bertscore,
     binary,
     bleurt,
@@ -12,13 +13,14 @@ from squer_assets.metrics import (  # noqa: F401
     matching,
     overlap,
     perplexity,
+    rag,
     ranking,
+    rubric,
     shape,
     toxicity,
     translation,
 )
 from squer_assets.metrics.base import METRICS, Batch, Metric, Scores, register_metric
 from squer_assets.metrics.scoring import create_metrics
-from squer_assets.metrics.standalone import score
 
-__all__ = ["METRICS", "Batch", "Metric", "Scores", "create_metrics", "register_metric", "score"]
+__all__ = ["METRICS", "Batch", "Metric", "Scores", "create_metrics", "register_metric"]

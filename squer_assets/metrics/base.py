@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -56,6 +56,27 @@ class Batch:
         )
 
 
+class Ruling(NamedTuple):
+    """What one question to a judge came to."""
+
+    value: Any = None
+    error: str | None = None
+    model_version: str | None = None
+    cost_usd: float | None = 0.0
+    spent_usd: float | None = 0.0
+
+
+class Judge(Protocol):
+    identity: str
+
+    def ask(
+        self,
+        questions: list[list[dict[str, Any]]],
+        schema: dict[str, Any],
+        read: Callable[[int, str], Any],
+    ) -> list[Ruling]: ...
+
+
 @dataclass(frozen=True)
 class Scores:
     """One value for each answer. None or NaN skips it, and `reasons` says why."""
@@ -65,6 +86,7 @@ class Scores:
     reasons: Sequence[str | None] | None = None
     stats: Any = None  # a row of numbers for each answer, which `aggregate` gets for `values`
     tables: Tables = field(default_factory=dict)  # from a `whole_set` metric: curves and the like
+    rulings: Sequence[Sequence[Ruling]] | None = None  # from a judged metric, for each answer
 
 
 @dataclass(frozen=True)
@@ -74,6 +96,7 @@ class Corpus:
     root: Path  # where paths in its settings start from
     names: Collection[str]
     values: Callable[[str], list[Any]]  # of a column
+    judge: Callable[[str | None], Judge | None] = lambda _: None  # by the name of a model
 
 
 class Metric(Plugin):
@@ -85,6 +108,8 @@ class Metric(Plugin):
     bounds: ClassVar[tuple[float, float] | None] = None
     needs: ClassVar[tuple[str, ...]] = ("reference",)
 
+    may_read: ClassVar[tuple[str, ...]] = ()  # columns that it uses where the cases have them
+    blank_is_a_value: ClassVar[bool] = False  # an empty cell then does not skip the case
     extra: ClassVar[str | None] = None  # the package extra that it needs
     is_learned: ClassVar[bool] = False  # costly, so its scores are stored and reused by content
     whole_set: ClassVar[bool] = False  # `compute` gets all answers in one batch
@@ -123,6 +148,10 @@ class Metric(Plugin):
     def columns(self) -> tuple[str, ...]:
         """The columns that it needs with its settings. A case that lacks one is skipped."""
         return self.needs
+
+    def all_columns(self) -> tuple[str, ...]:
+        optional = (name for name in self.may_read if name in self._corpus.names)
+        return tuple(dict.fromkeys([*self.columns(), *optional]))
 
     def as_share(self, stats: Any) -> tuple[Floats, Floats] | None:
         """Where the total is a share of some of the answers: each one's hits, and its trials."""

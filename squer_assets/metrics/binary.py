@@ -115,7 +115,9 @@ class Accuracy(Deciding):
         return stated != (None, None, None) or self._labels <= {"0", "1"}
 
     def compute(self, batch: Batch) -> Scores:
-        if self.is_binary:
+        is_stated = (self.positive, self.threshold, self.rule) != (None, None, None)
+        # Against labels of 0 and 1, outputs such as 2 or -3 are wrong labels, and no scores.
+        if is_stated or (self.is_binary and (self.scores(batch) % 1 > 0).any()):
             return super().compute(batch)
         pairs = zip(batch.outputs, batch.references, strict=True)
         return Scores([label_of(output) in map(label_of, labels) for output, labels in pairs])

@@ -80,7 +80,7 @@ class MacroF1(ByClass):
         known = {label_of(text) for value in given for text in accepted(value)}
         said = [{label_of(output)} & known for output in batch.outputs]
         true = [
-            own & set(map(label_of, labels)) or {label_of(labels[0])}
+            own & set(map(label_of, labels)) or {label_of(labels[0])} & known
             for own, labels in zip(said, batch.references, strict=True)
         ]
         return self.by_class(said, true)

@@ -78,20 +78,19 @@ class Classifying(Metric):
 
     def scores(self, batch: Batch) -> Floats:
         """From `data.score`, or else the output. A label counts as 1 or 0, and nonsense is NaN."""
-        positive, labels = self.positive_label, self._labels
-        scores = []
-        for output, data in zip(batch.outputs, batch.data, strict=True):
-            if isinstance(data, dict) and "score" in data:
-                scores.append(number_of(data["score"]))
-            elif (label := label_of(output)) in labels and label not in ("0", "1"):
-                scores.append(float(label == positive))
-            else:
-                scores.append(number_of(label))
-        found = np.array(scores)
-        # With `positive: 0`, outputs that are all 0 or 1 are labels, not scores.
-        if positive == "0" and np.isin(found[~np.isnan(found)], (0, 1)).all():
-            return np.asarray(1 - found)
-        return found
+        texts = [
+            label_of(
+                as_text(data["score"]) if isinstance(data, dict) and "score" in data else output
+            )
+            for output, data in zip(batch.outputs, batch.data, strict=True)
+        ]
+        labels = self._labels | {"0", "1"} if self._labels <= {"0", "1"} else self._labels
+        numbers = np.array([number_of(text) for text in texts])
+        is_label = np.array([text in labels for text in texts])
+        # An output of 1 may be a label or a score. It is a score if others plainly are.
+        if (~np.isnan(numbers) & ~is_label).any():
+            is_label &= np.isnan(numbers)
+        return np.where(is_label, [text == self.positive_label for text in texts], numbers)
 
 
 def out_of_sample(

@@ -22,15 +22,21 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
     return [item for item in items if item]
 
 
+def _id(item: Any) -> str:
+    item = item.get("id") if isinstance(item, dict) else item
+    return str(int(item) if isinstance(item, float) and item.is_integer() else item)
+
+
 def ranked_ids(output: str, data: Any) -> list[str]:
     """Ids in order, from the output or from the `contexts` that came with it."""
-    items = (
-        data["contexts"] if isinstance(data, dict) and "contexts" in data else parsed_list(output)
-    )
-    if isinstance(items, dict):  # id: score, and ties go as in trec_eval
+    if isinstance(data, dict) and "contexts" in data:
+        return list(map(_id, data["contexts"] or []))
+    items = parsed_list(re.sub(r"(?m)^\s*(\d+[.)]|[-*•]) +", "", output))
+    if isinstance(items, dict):  # {"ids": [...]}; or id: score, where ties go as in trec_eval
         scored = [(score, id_) for id_, score in items.items() if isinstance(score, int | float)]
-        items = [id_ for _, id_ in sorted(scored, reverse=True)]
-    return [str(item.get("id") if isinstance(item, dict) else item) for item in items]
+        lists = (value for value in items.values() if isinstance(value, list))
+        items = next(lists, [id_ for _, id_ in sorted(scored, reverse=True)])
+    return list(map(_id, items))
 
 
 class Ranking(Metric):
@@ -39,6 +45,10 @@ class Ranking(Metric):
     bounds = (0.0, 1.0)
 
     k: int | None = Field(None, ge=1)
+    gold: str = "reference"  # the column; for RAG, the one with the gold chunks' ids
+
+    def columns(self) -> tuple[str, ...]:
+        return (self.gold,)
 
     def measure(self, gains: list[float], ideal: list[float]) -> float:
         raise NotImplementedError
@@ -46,10 +56,10 @@ class Ranking(Metric):
     def compute(self, batch: Batch) -> Scores:
         values: list[float | None] = []
         for output, data, reference in zip(
-            batch.outputs, batch.data, batch.columns["reference"], strict=True
+            batch.outputs, batch.data, batch.columns[self.gold], strict=True
         ):
             given = parsed_list(reference)
-            grades = given if isinstance(given, dict) else dict.fromkeys(map(str, given), 1)
+            grades = given if isinstance(given, dict) else dict.fromkeys(map(_id, given), 1)
             left = {str(id_): float(g) for id_, g in grades.items() if g and float(g) > 0}
             ideal = sorted(left.values(), reverse=True)
             gains = [left.pop(id_, 0.0) for id_ in ranked_ids(output, data)[: self.k]]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,15 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import SettingError, SquerError, redact
-from squer_assets.metrics.base import METRICS, PATTERN_SECONDS, Batch, Metric, Scores, Tables
+from squer_assets.metrics.base import (
+    METRICS,
+    PATTERN_SECONDS,
+    Batch,
+    Metric,
+    Ruling,
+    Scores,
+    Tables,
+)
 
 BATCH = 5_000
 SCORED = pl.Schema(
@@ -36,10 +44,13 @@ def create_metrics(specs: Iterable[Any]) -> dict[str, Metric]:
             raise SettingError(f"write the settings of {kind} as `{{setting: value}}`", index)
         settings = dict(given or {})
         name = str(settings.pop("name", kind))
-        if short := re.fullmatch(r"(\w+)@([0-9]+)", kind):  # ndcg@10, recall@5, pass@3
-            settings["k"] = int(short[2])
-            kind = f"{short[1]}_at_k" if f"{short[1]}_at_k" in METRICS.classes else short[1]
-        if not re.fullmatch(r"\w[\w@ -]*", name):
+        if short := re.fullmatch(r"(\w+)([@^])([0-9]+)", kind):  # ndcg@10, recall@5, pass^3
+            settings["k"], long = (
+                int(short[3]),
+                f"{short[1]}_{'at' if short[2] == '@' else 'hat'}_k",
+            )
+            kind = long if long in METRICS.classes else short[1]
+        if not re.fullmatch(r"\w[\w@^ -]*", name):
             raise SettingError(f"{name!r}: a metric's name holds letters, digits and _-@", index)
         if name in metrics:
             raise SettingError(f"{name} is listed twice; give one of them its own `name:`", index)
@@ -74,7 +85,7 @@ def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tab
         values = batch.references if column == "reference" else batch.columns[column]
         reason = f"the case has no {column}"
         if column != "reference" or not all(values):
-            lacking |= {row: reason for row, value in enumerate(values) if _is_blank(value)}
+            lacking |= {row: reason for row, value in enumerate(values) if _is_blank(metric, value)}
     rows = [row for row in range(len(batch)) if row not in lacking]
     skipped = [{"row": row, "metric": name, "reason": why} for row, why in lacking.items()]
     frames, tables = [pl.from_dicts(skipped, schema=SCORED)], {}
@@ -92,8 +103,9 @@ def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tab
     return pl.concat(frames, how="diagonal"), tables
 
 
-def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str | list) and not value)
+def _is_blank(metric: Metric, value: Any) -> bool:
+    is_empty = isinstance(value, str | list) and not value
+    return value is None or (is_empty and not metric.blank_is_a_value)
 
 
 def _compute(metric: Metric, batch: Batch) -> tuple[Scores, list[str | None] | None]:
@@ -128,7 +140,41 @@ def _frames(
                     [list(map(float, row)) for row in scores.stats], dtype=SCORED["stats"]
                 )
             frame = frame.with_columns(stats=stats)
-        yield frame
+        yield (
+            frame
+            if scores.rulings is None
+            else _with_rulings(frame, scores.rulings, is_part=bool(part))
+        )
+
+
+def _with_rulings(
+    frame: pl.DataFrame, rulings: Sequence[Sequence[Ruling]], *, is_part: bool
+) -> pl.DataFrame:
+    """A judge's failure is an error and never a score. Its cost stands on the metric's row."""
+
+    def total(name: str) -> pl.Series:
+        amounts = ([getattr(ruling, name) for ruling in own] for own in rulings)
+        return pl.Series(
+            [None if None in own else sum(own, 0.0) for own in amounts], dtype=pl.Float64
+        )
+
+    error, version = (
+        pl.lit(
+            pl.Series(
+                [next(filter(None, (getattr(r, name) for r in own)), None) for own in rulings],
+                dtype=pl.String,
+            )
+        )
+        for name in ("error", "model_version")
+    )
+    costs = {} if is_part else {f"judge_{name}": total(name) for name in ("cost_usd", "spent_usd")}
+    return frame.with_columns(
+        value=pl.when(error.is_null()).then("value"),
+        reason=pl.coalesce(error, "reason"),
+        is_error=error.is_not_null(),
+        judge_model=version,
+        **costs,
+    )
 
 
 def _extract(pattern: str, outputs: list[str]) -> list[str | None]:

@@ -99,11 +99,14 @@ _SIGNS = [
         r"^\W*([A-Za-z])\W*$",
         r"\\boxed\{\W*(?:text\w*\{)?\(?([A-Z])\b",
         r"(?:(?i:answer|choice|option)\s+(?:is|would be)|(?i:answer)|答案是?)[\s:：*]*"
-        r"(?i:option\s+)?[*(\[]*(?!I )([A-Z])(?![\w'’])(?!\s*(?:or|and|/|,)\s*[A-Z]\b)",
-        r"^[\s*(]*([A-Z])[).:](?=[\s*]|$)(?![\s\S]*\n[\s*(]*[A-Z][).:]\s)",
+        r"(?i:option\s+)?[*(\[]*(?!I )([A-Z]|[a-z](?=[).\]*]|$))"
+        r"(?![\w'’])(?!\s*(?:or|and|/|,)\s*[A-Z]\b)",
+        r"^[\s*(]*([A-Z])[).:](?=[\s*]|$)(?![\s\S]*[\n,;][\s*(]*[A-Z][).:]\s)",
     )
 ]
-_ALONE = re.compile(r"(?<![\w'’])(?![AI] [a-z])(?!\w\.\w)([A-Z])(?![\w'’])")
+_ALONE = re.compile(
+    r"(?<![\w'’])(?<!not )(?![AI] (?!is\b|or\b|and\b)[a-z])(?!\w\.\w)([A-Z])(?![\w'’])"
+)
 
 
 @register_metric
@@ -146,14 +149,14 @@ class MultipleChoice(Metric):
     def _letter(self, reference: str, plain: str, letters: dict[str, str]) -> str | None:
         if self.first_index is not None and reference.strip().isdecimal():
             return chr(ord("A") + min(int(reference), 99) - self.first_index)
-        if bare := _SIGNS[0].match(reference):
+        if (bare := _SIGNS[0].match(reference)) and (not letters or bare[1].upper() in letters):
             return bare[1].upper()
         return next((letter for letter, text in letters.items() if text == plain), None)
 
 
 def _options(value: Any) -> list[str]:
     if isinstance(value, dict):  # {"A": …, "B": …}, or {"text": […], "label": […]}
-        value = value.get("text", list(value.values()))
+        value = value.get("text", [value[key] for key in sorted(value)])
     if isinstance(value, str):
         try:
             value = json.loads(value) if value.startswith("[") else re.split(r"\n", value)

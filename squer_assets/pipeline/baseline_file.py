@@ -10,6 +10,7 @@ import polars as pl
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.metrics.scoring import SCORED
+from squer_assets.pipeline.commit import missing
 from squer_assets.pipeline.runs import Run
 from squer_assets.yamlfile import label, reading
 
@@ -67,7 +68,7 @@ def _short(value: float) -> float:
 
 
 def _saved(run: Run) -> str:
-    if run.commit["n_errors"]:
+    if missing(run.commit):
         raise InputError(f"the run of {run.model} is incomplete. Finish it with `squer run`.")
     cases: dict[str, list[Any]] = {
         case_id: [case_id, content, [], []]

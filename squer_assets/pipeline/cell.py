@@ -116,6 +116,12 @@ class Cell(Subject):
         ]
         return grid.with_columns(request_key=pl.concat(keys))
 
+    def requests_for(self, keys: pl.Series) -> Iterator[Request]:
+        wanted = keys.to_frame("request_key")
+        return self.requests(
+            wanted.join(self.grid.unique("request_key"), "request_key", maintain_order="left")
+        )
+
     def requests(self, wanted: pl.DataFrame) -> Iterator[Request]:
         """The requests for rows of the `grid`, rendered a few at a time."""
         for chunk in wanted.iter_slices(_AHEAD):

@@ -14,7 +14,7 @@ from squer_assets.files import replacing, write_text
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import Attempt, outputs_of
 from squer_assets.pipeline.results_file import write_results
-from squer_assets.pipeline.score import lineage, score_parts
+from squer_assets.pipeline.score import JUDGE_ERROR, lineage, score_parts
 from squer_assets.pipeline.slice import slice_scores, slices_part
 from squer_assets.pipeline.subject import Subject
 
@@ -24,6 +24,11 @@ Commit = dict[str, Any]
 def history(lake: Lake, suite: str) -> pl.DataFrame:
     """The suite's commits, the one last asked for at the end."""
     return lake.read("commits", suite).sort("asked_at", "committed_at").collect()
+
+
+def missing(entry: Commit) -> int:
+    """Answers and judgements that failed. The same command tries them again."""
+    return int(entry["n_errors"] + entry["n_judge_errors"])
 
 
 def newest_revision(commits: pl.DataFrame, run_id: str) -> Commit | None:
@@ -67,6 +72,7 @@ def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str
         "is_trial": subject.is_trial,
         "n_cases": len(subject.cases),
         **summary(subject, attempt),
+        **_judging(subject, attempt),
         "cases_part": None if subject.is_trial else subject.eval_set.part,
         "outputs_part": attempt.part,
         "scores_parts": list(score_parts(subject, attempt).values()),
@@ -77,7 +83,7 @@ def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str
     with replacing(subject.lake.root / entry["results_path"]) as scratch:
         write_results(subject, attempt, scratch)
     totals = subject.lake.read("slices", subject.suite.name, [slices]).filter(slice="all")
-    needed = sorted({name for metric in subject.metrics.values() for name in metric.columns()})
+    needed = sorted({name for metric in subject.metrics.values() for name in metric.all_columns()})
     manifest = {
         **entry,
         "squer_version": version("squer"),
@@ -127,6 +133,20 @@ def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
         latency_p95_ms=pl.col("latency_ms").quantile(0.95, "linear"),
     )
     return figures.collect().row(0, named=True)
+
+
+def _judging(subject: Subject, attempt: Attempt) -> dict[str, Any]:
+    """What the judges cost, apart from the model, and how often they failed."""
+    parts = [part for name, part in score_parts(subject, attempt).items() if name in subject.judges]
+    rows = subject.lake.read("scores", subject.suite.name, parts).filter(
+        pl.col("metric").is_in(list(subject.judges))
+    )
+    costs = (
+        pl.col(name).filter(pl.col("judge_model").is_not_null())
+        for name in ("judge_cost_usd", "judge_spent_usd")
+    )
+    totals = (pl.when(~cost.has_nulls() & bool(parts)).then(cost.sum()) for cost in costs)
+    return rows.select(*totals, n_judge_errors=JUDGE_ERROR.sum()).collect().row(0, named=True)
 
 
 def _public(settings: Any) -> Any:

@@ -32,6 +32,11 @@ class Comparison:
     counts: dict[str, int]
 
     @property
+    def shown(self) -> list[Row]:
+        """The rows without discovered slices that only echo a regression of the whole set."""
+        return [row for row in self.rows if not row["is_echo"]]
+
+    @property
     def mismatched(self) -> list[str]:
         return mismatched(self.new, self.old)
 

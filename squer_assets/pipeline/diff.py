@@ -70,4 +70,8 @@ def _named(runs: Runs, references: list[str], news: list[Run]) -> list[tuple[Run
         pairs[new.commit["run_id"], old.commit["run_id"]] = new, old
     if not pairs:
         raise errors[0]
+    if all(new == old for new, old in pairs):
+        raise InputError(
+            f"that compares a run with itself ({next(iter(pairs))[0]}). Try --previous."
+        )
     return list(pairs.values())

@@ -1,7 +1,7 @@
 """An eval set: the cases of one version of a suite, from its file or from the lake."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from squer_assets.lake.store import Lake
 from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
 from squer_assets.project.prompt import Prompt
+from squer_assets.project.references import with_written
 from squer_assets.project.slices import Layout
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import CHUNK, Table, as_text, encode
@@ -30,6 +31,8 @@ class EvalSet:
     cases: Cases
     recorded: list[str]  # the columns that recorded models read, which may change freely
     table: Table | None = None  # None for an earlier version, which comes from the lake
+    frozen: versions.Frozen | None = None  # its entry in the lock file
+    unreferenced: list[str] = field(default_factory=list)  # cases whose reference is still to write
 
     @property
     def key(self) -> str:
@@ -58,7 +61,17 @@ def _recorded_in(project: Project, suite: Suite, cases: Cases) -> list[str]:
 def _read(project: Project, suite: Suite, version: str) -> EvalSet:
     table, cases = suite.read(project.models.recorded_columns())
     recorded = _recorded_in(project, suite, cases)
-    return EvalSet(suite, version, versions.Frozen.of(cases, recorded).hash, cases, recorded, table)
+    frozen = versions.Frozen.of(cases, recorded)
+    return EvalSet(suite, version, frozen.hash, cases, recorded, table, frozen)
+
+
+def _with_references(eval_set: EvalSet) -> EvalSet:
+    """Written references are outside the lock file, which holds the user's own cells."""
+    if not eval_set.suite.spec.reference_model:
+        return eval_set
+    cases, lacking = with_written(eval_set.suite, eval_set.cases)
+    whole = digest(eval_set.hash, cases.hashes["reference"])
+    return replace(eval_set, hash=whole, cases=cases, unreferenced=lacking)
 
 
 def load_eval_set(project: Project, reference: str) -> EvalSet:
@@ -69,7 +82,7 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
         return stored_eval_set(project, suite, version)
     found = _read(project, suite, suite.spec.version)
     if not (frozen := versions.read_lock(suite).get(found.version)):
-        return found
+        return _with_references(found)
     if changes := frozen.changes(found.cases, found.recorded):
         if before := _newest_snapshot(lake, suite.name, found.version, frozen.hash):
             changes += _changed_cases(stored_cases(lake, suite, before), found)
@@ -78,7 +91,10 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
             f"{label(suite.cases_path)} no longer holds the cases of {name} {found.version}: "
             f"{'; '.join(changes)}.\nRun `{command}` to make them a new version."
         )
-    return EvalSet(suite, found.version, frozen.hash, found.cases, found.recorded, found.table)
+    assert found.frozen
+    return _with_references(
+        replace(found, hash=frozen.hash, frozen=replace(found.frozen, hash=frozen.hash))
+    )
 
 
 def _changed_cases(before: Cases, after: EvalSet) -> list[str]:
@@ -100,23 +116,24 @@ def _changed_cases(before: Cases, after: EvalSet) -> list[str]:
 def bump(project: Project, name: str, part: versions.Part) -> EvalSet:
     """Freeze the suite's cases, as they are now, under its next version."""
     suite = project.suite(name)
-    bumped = _read(project, suite, versions.next_version(suite, part))
+    bumped = _with_references(
+        _read(project, suite, versions.next_version(suite.spec.version, suite.lock_path, part))
+    )
     freeze(Lake(project.root), bumped)
-    versions.write_version(suite, bumped.version)
+    versions.write_version(suite.file, bumped.version)
     return bumped
 
 
 def freeze(lake: Lake, eval_set: EvalSet) -> None:
     """Record the version in the lock file, and its cases in the lake."""
-    if eval_set.table is None:
+    if eval_set.frozen is None:
         return
     suite, cases = eval_set.suite, eval_set.cases
     identity = {"dataset_version": eval_set.version, "dataset_hash": eval_set.hash}
     with lake.lock("freeze", suite.name):
-        columns = versions.Frozen.of(cases, eval_set.recorded).columns
-        versions.freeze(
-            suite, eval_set.version, versions.Frozen(eval_set.hash, len(cases), columns)
-        )
+        versions.freeze(suite, eval_set.version, eval_set.frozen)
+        if eval_set.unreferenced:
+            return
         if not lake.has("cases", suite.name, eval_set.part):
             lake.write("cases", suite.name, eval_set.part, _snapshot(cases), **identity)
         if _newest_snapshot(lake, suite.name, eval_set.version, eval_set.hash) != eval_set.part:

@@ -1,7 +1,7 @@
 """What a command would do, worked out without a call. This is where bad input is refused."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -12,12 +12,10 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import history, standing_commit
 from squer_assets.pipeline.eval_sets import load_eval_set
 from squer_assets.pipeline.generate import open_requests, paid_by
-from squer_assets.pipeline.score import running, score_parts
+from squer_assets.pipeline.score import has_judge_errors, opponent_of, running, score_parts
 from squer_assets.project import Project
-from squer_assets.providers.limits import likely_tokens, prompt_bytes
+from squer_assets.providers import Provider
 from squer_assets.providers.prices import Usage
-
-ASSUMED_OUTPUT_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,10 @@ def plan_cell(cell: Cell, commits: pl.DataFrame) -> Plan:
     last = last_attempt(cell)
     attempt = next_attempt(cell, last)
     if attempt is None or cell.is_recorded:
-        is_unchanged = bool(not attempt and last and standing_commit(cell, last, commits))
+        standing = standing_commit(cell, last, commits) if last and not attempt else None
+        others = filter(None, (opponent_of(cell, metric) for metric in cell.metrics.values()))
+        is_due = any(next_attempt(other, last_attempt(other)) for other in others)
+        is_unchanged = bool(standing and not standing["n_judge_errors"] and not is_due)
         return Plan(cell, pl.DataFrame(), is_unchanged)
     wanted = open_requests(cell, last, attempt)
     store = AnswerStore(cell.lake, cell.fingerprint)
@@ -68,57 +69,51 @@ def make_plans(
         if chosen:
             eval_set = load_eval_set(project, name)
             cells = [Cell(project, eval_set, model, asking) for model in dict.fromkeys(chosen)]
+            for cell in cells:  # a pairwise metric needs its opponent's answers too
+                for other in filter(None, (opponent_of(cell, m) for m in cell.metrics.values())):
+                    cells += [other] * all(other.model != listed.model for listed in cells)
             commits = history(cells[0].lake, eval_set.suite.name)
             plans += [plan_cell(cell, commits) for cell in cells]
     return plans
 
 
-def without_repeats(plans: list[Plan]) -> list[Plan]:
-    """A request that several cells need is made once, so count it for the first of them."""
-    seen: dict[str, list[pl.DataFrame]] = {}
-    lean = []
-    for plan in plans:
-        calls, cell = plan.calls, plan.cell
-        if len(calls) and cell.provider.is_reusable and not cell.asking.fresh:
-            earlier = seen.setdefault(cell.fingerprint, [])
-            calls = calls.join(pl.concat([*earlier, calls.clear()]), on="request_key", how="anti")
-            earlier.append(calls)
-        lean.append(replace(plan, calls=calls))
-    return lean
-
-
-def check_ready(plan: Plan, budget_usd: float | None) -> None:
-    """Refuse a cell whose calls are bound to fail, or cannot be held to the budget."""
-    cell, provider = plan.cell, plan.cell.provider
-    if plan.calls.is_empty():
-        return
-    with cell.project.models.at(cell.model):
+def check_provider(
+    project: Project, model: str, provider: Provider, budget_usd: float | None
+) -> None:
+    """Refuse a model whose calls are bound to fail, or cannot be held to the budget."""
+    with project.models.at(model):
         provider.check()
         if budget_usd is not None and not provider.is_free and provider.price(Usage(1, 1)) is None:
             raise InputError(
-                f"a budget needs prices, and those of {cell.model} are unknown. Give it `prices: "
+                f"a budget needs prices, and those of {model} are unknown. Give it `prices: "
                 "{input: …, output: …}` in dollars for a million tokens, or cap the calls instead."
             )
 
 
-def check_metrics(plan: Plan) -> None:
+def check_ready(plan: Plan, budget_usd: float | None) -> None:
+    if len(plan.calls):
+        check_provider(plan.cell.project, plan.cell.model, plan.cell.provider, budget_usd)
+
+
+def unscored(cell: Cell) -> list[str]:
+    """The metrics that have work to do."""
+    last = last_attempt(cell)
+    if not last or next_attempt(cell, last):
+        return list(cell.metrics)
+    return [
+        name
+        for name, part in score_parts(cell, last).items()
+        if not cell.lake.has("scores", cell.suite.name, part) or has_judge_errors(cell, name, part)
+    ]
+
+
+def check_metrics(cell: Cell, budget_usd: float | None) -> None:
     """Refuse a cell whose answers could not be scored. It loads the models that are needed."""
-    cell, last = plan.cell, last_attempt(plan.cell)
-    stored = score_parts(cell, last) if last and not next_attempt(cell, last) else {}
-    for index, (name, metric) in enumerate(cell.metrics.items()):
-        if name not in stored or not cell.lake.has("scores", cell.suite.name, stored[name]):
-            with cell.suite.file.at("metrics", index), running(cell, metric):
-                metric.check()
-
-
-def estimate_cost(plan: Plan) -> float | None:
-    """Input by its length. Output as in this model's stored answers, or else at its token cap."""
-    cell, provider = plan.cell, plan.cell.provider
-    if plan.calls.is_empty():
-        return 0.0
-    sample = list(cell.requests(plan.calls.sort("request_key").head(2_000)))
-    sent = sum(likely_tokens(prompt_bytes(provider, request), request) for request in sample)
-    seen = AnswerStore(cell.lake, cell.fingerprint).mean_output_tokens()
-    received = seen or provider.token_cap or ASSUMED_OUTPUT_TOKENS
-    each = provider.price(Usage(round(sent / len(sample)), round(received)))
-    return None if each is None else each * len(plan.calls)
+    for name in unscored(cell):
+        with (
+            cell.suite.file.at("metrics", list(cell.metrics).index(name)),
+            running(cell, cell.metrics[name]),
+        ):
+            cell.metrics[name].check()
+        if judge := cell.judges.get(name):
+            check_provider(cell.project, judge.name, judge.provider, budget_usd)

@@ -35,7 +35,9 @@ def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
         '"'
         + pl.col("metric").str.replace_all(r'["\\]', r"\$0")
         + '":'
-        + pl.struct("value", "status", "reason", "metric_version").struct.json_encode()
+        + pl.struct(
+            "value", "status", "reason", "metric_version", "judge_model"
+        ).struct.json_encode()
     )
     with path.open("wb") as file:
         for start in range(0, len(subject.cases) * subject.samples, _LINES):

@@ -17,6 +17,7 @@ from squer_assets.metrics.base import Corpus
 from squer_assets.pipeline.attempts import Attempt
 from squer_assets.pipeline.commit import Commit, commit, history
 from squer_assets.pipeline.eval_sets import EvalSet, stored_cases, stored_eval_set
+from squer_assets.pipeline.score import score
 from squer_assets.pipeline.subject import ORIGIN, Subject
 from squer_assets.project import Project
 from squer_assets.project.prompt import Message, Prompt
@@ -182,7 +183,9 @@ def rescore(run: Run) -> Commit:
     for metric in subject.metrics.values():
         metric.check()
     key, generation, number = run.commit["outputs_part"].split("-")
-    return commit(subject, Attempt(key, int(generation), int(number)))
+    attempt = Attempt(key, int(generation), int(number))
+    score(subject, attempt, retry=True)
+    return commit(subject, attempt)
 
 
 def suite_of_run(project: Project, run_id: str) -> str:

@@ -11,20 +11,53 @@ from squer_assets.hashing import digest
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import schema
 from squer_assets.metrics import Batch, Metric
+from squer_assets.metrics.rubric import Pairwise
 from squer_assets.metrics.scoring import BATCH, accepted, evaluate
-from squer_assets.pipeline.attempts import Attempt, outputs_of
+from squer_assets.pipeline.attempts import Attempt, last_attempt, outputs_of
+from squer_assets.pipeline.cell import Asking, Cell
+from squer_assets.pipeline.generate import generate
 from squer_assets.pipeline.learned import evaluate_once
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project.tables import decode
 
+# The row of an answer that is missing has the status too, but no model version.
+JUDGE_ERROR = (pl.col("status") == "error") & pl.col("model_version").is_not_null()
+
 
 def score_parts(subject: Subject, attempt: Attempt) -> dict[str, str]:
-    """The part that holds each metric's scores. Its name covers all that they depend on."""
-    return {
-        name: f"{attempt.part}-"
-        + digest(name, metric.full_version, subject.cases.hashes_of(metric.columns()), length=12)
-        for name, metric in subject.metrics.items()
-    }
+    """The part that holds each metric's scores. Its name covers all that they depend on.
+
+    It ends in a number, which goes up each time that a judge's errors are retried.
+    """
+    parts = {}
+    for name, metric in subject.metrics.items():
+        other = opponent_of(subject, metric)
+        rival = other and last_attempt(other)
+        inputs = [subject.cases.hashes_of(metric.all_columns()), rival and rival.part]
+        stem = f"{attempt.part}-{digest(name, metric.full_version, inputs, length=12)}-"
+        tries = (
+            subject.lake.parts("scores", subject.suite.name, stem) if name in subject.judges else []
+        )
+        parts[name] = stem + str(max((int(part.removeprefix(stem)) for part in tries), default=1))
+    return parts
+
+
+def opponent_of(subject: Subject, metric: Metric) -> Cell | None:
+    """The cell whose answers a pairwise metric judges against, unless it is this one."""
+    model = isinstance(metric, Pairwise) and (metric.against or subject.suite.spec.baseline_model)
+    if not model or model == subject.model:
+        return None
+    if model not in subject.opponents:
+        asking = subject.asking if isinstance(subject, Cell) else Asking(since=0)
+        subject.opponents[model] = Cell(subject.project, subject.eval_set, model, asking)
+    return subject.opponents[model]
+
+
+def has_judge_errors(subject: Subject, name: str, part: str) -> bool:
+    if name not in subject.judges:
+        return False
+    failed = subject.lake.read("scores", subject.suite.name, [part]).filter(JUDGE_ERROR)
+    return not failed.head(1).collect().is_empty()
 
 
 def lineage(subject: Subject, attempt: Attempt) -> dict[str, Any]:
@@ -49,55 +82,82 @@ def running(subject: Subject, metric: Metric) -> AbstractContextManager[None]:
     return subject.lake.lock("local model") if metric.is_learned else nullcontext()
 
 
-def score(subject: Subject, attempt: Attempt) -> dict[str, str]:
-    parts, suite = score_parts(subject, attempt), subject.suite.name
-    todo = {
-        name: part for name, part in parts.items() if not subject.lake.has("scores", suite, part)
-    }
-    if not todo:
-        return parts
+def score(subject: Subject, attempt: Attempt, *, retry: bool = False) -> dict[str, str]:
+    """Write the parts that are missing. With `retry`, also ask a judge again where it failed."""
+    lake, suite = subject.lake, subject.suite.name
+    if not subject.is_trial:
+        for rubric in subject.project.rubrics_among(subject.metrics):
+            rubric.freeze(rubric.spec.version)
+    for other in filter(
+        None, (opponent_of(subject, metric) for metric in subject.metrics.values())
+    ):
+        if retry or not last_attempt(other):
+            other.caps = subject.caps
+            generate(other)
+    with lake.lock("score", attempt.key):
+        todo = {}
+        for name, part in score_parts(subject, attempt).items():
+            stem, _, number = part.rpartition("-")
+            if not lake.has("scores", suite, part):
+                todo[name] = part
+            elif retry and has_judge_errors(subject, name, part):
+                todo[name] = f"{stem}-{int(number) + 1}"
+        outputs = in_order(subject, outputs_of(subject, attempt)) if todo else pl.DataFrame()
+        for name, part in todo.items():
+            _write(subject, attempt, name, part, outputs)
+        return score_parts(subject, attempt)
+
+
+def in_order(subject: Subject, outputs: pl.LazyFrame) -> pl.DataFrame:
     columns = ["case_id", "sample", "status", "output", "data", "model_version", "error"]
-    outputs = with_rows(subject, outputs_of(subject, attempt).select(columns)).collect()
-    if attempt.number > 1:
-        outputs = outputs.sort("row", "sample")
-    failed = outputs.filter(status="error").select("case_id", "sample", "status", reason="error")
-    for name, part in todo.items():
-        metric, details = subject.metrics[name], list[dict[str, Any]]()
-        with running(subject, metric):
-            scored = list(_scores(subject, name, metric, outputs, details))
-        rows = pl.concat([*scored, failed.with_columns(metric=pl.lit(name))], how="diagonal")
-        facts = {**lineage(subject, attempt), "metric_version": metric.full_version}
-        if details:
-            shape = schema({key: TABLES["details"][key] for key in details[0]})
-            subject.lake.write(
-                "details", suite, part, pl.LazyFrame(details, shape), metric=name, **facts
-            )
-        subject.lake.write("scores", suite, part, rows.lazy(), **facts)
-    return parts
+    rows = with_rows(subject, outputs.select(columns)).collect()
+    return rows if rows["row"].is_sorted() else rows.sort("row", "sample")
 
 
-def _scores(
-    subject: Subject,
-    name: str,
-    metric: Metric,
-    outputs: pl.DataFrame,
-    details: list[dict[str, Any]],
+def _write(subject: Subject, attempt: Attempt, name: str, part: str, outputs: pl.DataFrame) -> None:
+    lake, suite = subject.lake, subject.suite.name
+    metric, details = subject.metrics[name], list[dict[str, Any]]()
+    facts = {**lineage(subject, attempt), "metric_version": metric.full_version}
+    if judge := subject.judges.get(name):
+        judge.book(f"{attempt.run_id} {name} {metric.full_version}", subject.caps, subject.progress)
+        facts |= {
+            "judge_version": metric.version,
+            "judge_prompt_hash": metric.state()["judge_prompt_hash"],
+        }
+    with running(subject, metric):
+        scored = list(scores_of(subject, name, outputs, details))
+    failed = outputs.filter(status="error").select(
+        "case_id", "sample", "status", reason="error", metric=pl.lit(name)
+    )
+    if details:
+        shape = schema({key: TABLES["details"][key] for key in details[0]})
+        lake.write("details", suite, part, pl.LazyFrame(details, shape), metric=name, **facts)
+    lake.write("scores", suite, part, pl.concat([*scored, failed], how="diagonal").lazy(), **facts)
+
+
+def scores_of(
+    subject: Subject, name: str, outputs: pl.DataFrame, details: list[dict[str, Any]]
 ) -> Iterator[pl.DataFrame]:
-    needed = subject.cases.select(metric.columns())
+    metric, samples = subject.metrics[name], subject.samples
+    needed = subject.cases.select(metric.all_columns())
     references = subject.cases.cells.get_column("reference", default=None)
-    size = len(outputs) if metric.whole_set else max(1, BATCH // subject.samples) * subject.samples
-    for chunk in outputs.iter_slices(size):
+    if isinstance(metric, Pairwise):
+        outputs = _with_opponent(opponent_of(subject, metric), outputs)
+    for chunk in outputs.iter_slices(
+        len(outputs) if metric.whole_set else max(1, BATCH // samples) * samples
+    ):
         answers = chunk.filter(pl.col("status") != "error")
         rows = answers["row"]
         if rows.is_empty():
             continue
         given = [None] * len(rows) if references is None else decode(references.gather(rows))
+        columns = {column: decode(cells.gather(rows)) for column, cells in needed.items()}
         batch = Batch(
             outputs=answers["output"].to_list(),
             references=[accepted(reference) for reference in given],
             case_ids=answers["case_id"].to_list(),
             data=[text and json.loads(text) for text in answers["data"].to_list()],
-            columns={column: decode(cells.gather(rows)) for column, cells in needed.items()},
+            columns=columns | {c.name: c.to_list() for c in answers if c.name == "opponent"},
         )
         if metric.is_learned and not metric.whole_set:
             scored = evaluate_once(subject.lake, name, metric, batch)
@@ -108,6 +168,20 @@ def _scores(
                 for kind, table in tables.items()
                 for position, row in enumerate(table)
             ]
-        status = pl.when(pl.col("value").is_null()).then(pl.lit("skipped")).otherwise(pl.lit("ok"))
+        status = pl.when(pl.col("value").is_not_null()).then(pl.lit("ok"))
+        if "is_error" in scored.columns:
+            status = status.when("is_error").then(pl.lit("error"))  # type: ignore[assignment]
         origin = answers.select("case_id", "sample", "model_version")[scored["row"]]
-        yield origin.hstack(scored.drop("row")).with_columns(status=status)
+        yield origin.hstack(scored.drop("row")).with_columns(
+            status=status.otherwise(pl.lit("skipped"))
+        )
+
+
+def _with_opponent(other: Cell | None, outputs: pl.DataFrame) -> pl.DataFrame:
+    """A model ties with itself. An opponent that has not answered yet differs in every case."""
+    if other is None:
+        return outputs.with_columns(opponent="output")
+    if not (attempt := last_attempt(other)):
+        return outputs.with_columns(opponent=pl.col("output") + " ")
+    theirs = outputs_of(other, attempt).select("case_id", "sample", opponent="output").collect()
+    return outputs.join(theirs, ["case_id", "sample"], "left", maintain_order="left")

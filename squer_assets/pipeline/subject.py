@@ -1,17 +1,25 @@
 """What is scored: one model's answers to an eval set, under the suite's metrics and slices."""
 
 import time
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.lake.store import Lake
 from squer_assets.metrics.base import Corpus
+from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.eval_sets import EvalSet
+from squer_assets.pipeline.judging import ModelJudge
 from squer_assets.project import Project
 from squer_assets.project.slices import Layout
 from squer_assets.project.tables import decode, loose
+from squer_assets.providers.limits import Caps
+
+if TYPE_CHECKING:
+    from squer_assets.pipeline.cell import Cell
 
 # What a manifest says of where the answers came from.
 ORIGIN = (
@@ -46,11 +54,15 @@ class Subject:
         self.suite = suite = eval_set.suite
         self.cases = eval_set.cases.sample(limit) if limit else eval_set.cases
         self.metrics = project.metrics(suite)
+        self.judges: dict[str, ModelJudge] = {}  # by metric
+        self.opponents: dict[str, Cell] = {}  # the cells that pairwise metrics judge against
+        self.caps: Caps | None = None
+        self.progress = Progress()
         names = [loose(name) for name in eval_set.cases.cells.columns]
         corpus = Corpus(project.root, names, self._values)
         for index, (name, metric) in enumerate(self.metrics.items()):
             with suite.file.at("metrics", index):
-                metric.bind(corpus)
+                metric.bind(replace(corpus, judge=partial(self._judge, name)))
                 assert metric.full_version  # it names weights and files, which must be there
                 for column in metric.columns():
                     self.require(column, f"{name} needs it")
@@ -71,6 +83,12 @@ class Subject:
             raise InputError(
                 f"{unknown('column', name, columns)} ({why}; `columns: {{{name}: NAME}}` picks one)"
             ) from None
+
+    def _judge(self, metric: str, model: str | None) -> ModelJudge:
+        if not model:
+            raise InputError(f"{metric} needs a model to judge: `- {metric}: {{judge: NAME}}`")
+        self.judges[metric] = ModelJudge(model, self.project.model(model).provider, self.lake)
+        return self.judges[metric]
 
     def _values(self, name: str) -> list[Any]:
         self.require(name, "a metric needs it")

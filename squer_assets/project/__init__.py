@@ -10,6 +10,7 @@ from squer_assets.errors import InputError, known_keys, unknown
 from squer_assets.metrics import Metric, create_metrics
 from squer_assets.project.models import Model, Models, yaml_files
 from squer_assets.project.plugins import load_plugins
+from squer_assets.project.rubrics import RubricFile
 from squer_assets.project.suite import Suite
 from squer_assets.starter import project_root
 from squer_assets.yamlfile import reading
@@ -24,7 +25,8 @@ class Project:
             load_dotenv(self.root / ".env", encoding="utf-8-sig")
         self.models = Models(self.root)
         known_keys.cache_clear()
-        self.problems = [*load_plugins(self.root), *self.models.problems]
+        self.rubrics, problems = load_plugins(self.root)
+        self.problems = [*problems, *self.models.problems]
         self.suite_paths = {path.stem: path for path in yaml_files(self.root / "datasets")}
 
     def suite(self, name: str) -> Suite:
@@ -45,7 +47,15 @@ class Project:
 
     def metrics(self, suite: Suite) -> dict[str, Metric]:
         with self._naming_problems(), suite.file.at("metrics"):
-            return create_metrics(suite.spec.metrics)
+            metrics = create_metrics(suite.spec.metrics)
+        for rubric in self.rubrics_among(metrics):
+            rubric.check()
+        return metrics
+
+    def rubrics_among(self, metrics: dict[str, Metric]) -> list[RubricFile]:
+        return [
+            self.rubrics[metric.name] for metric in metrics.values() if metric.name in self.rubrics
+        ]
 
     @contextmanager
     def _naming_problems(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Load the project's own Python: metrics/*.py and providers/*.py."""
+"""Load the project's own Python: metrics/*.py and providers/*.py, and its rubrics."""
 
 import importlib
 import sys
@@ -7,9 +7,11 @@ import types
 from pathlib import Path
 from typing import Any
 
-from squer_assets.errors import redact
+from squer_assets.errors import InputError, redact
 from squer_assets.hashing import digest, file_digest
 from squer_assets.metrics import METRICS
+from squer_assets.project.models import yaml_files
+from squer_assets.project.rubrics import RubricFile
 from squer_assets.providers import PROVIDERS
 from squer_assets.registry import Registry
 from squer_assets.yamlfile import label
@@ -19,8 +21,8 @@ _REGISTRIES: list[Registry[Any]] = [METRICS, PROVIDERS]
 _roots: set[str] = set()
 
 
-def load_plugins(root: Path) -> list[str]:
-    """Run each file afresh. Returns what went wrong, which concerns only the suites that use it."""
+def load_plugins(root: Path) -> tuple[dict[str, RubricFile], list[str]]:
+    """Run each file afresh. Returns the rubrics, and what did not load."""
     sys.path[:] = [str(root), *(entry for entry in sys.path if entry not in _roots)]
     _roots.add(str(root))
     _forget_modules()
@@ -37,7 +39,15 @@ def load_plugins(root: Path) -> list[str]:
             lines = [frame.lineno for frame in frames if frame.filename == str(path)]
             line = lines[-1] if lines else getattr(error, "lineno", 1)
             problems.append(redact(f"{label(path)}:{line}: {type(error).__name__}: {error}"))
-    return problems
+    rubrics = {}
+    for path in yaml_files(root / "metrics"):
+        try:
+            rubric = RubricFile(path)
+            METRICS.register(rubric.metric(f"{_PREFIX}rubrics")).source_hash = rubric.hash
+            rubrics[rubric.name] = rubric
+        except InputError as error:
+            problems.append(str(error) if path.name in str(error) else f"{label(path)}: {error}")
+    return rubrics, problems
 
 
 def _load(path: Path) -> None:

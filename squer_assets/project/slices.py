@@ -55,6 +55,8 @@ class Layout:
     def _weigh(self, values: pl.Series, shares: dict[str, float], strict: bool) -> None:
         present = set(values.unique())
         if stray := present - set(shares):
+            if not strict:
+                return
             raise InputError(f"the weights give no share to {min(stray)!r}")
         if strict and (absent := {value for value in shares if shares[value]} - present):
             raise InputError(f"no case has this value: {unknown('value', min(absent), present)}")
@@ -79,7 +81,7 @@ class Layout:
             )
         found: dict[SliceKey, Ints] = {}
         for name, cells in candidates.items():
-            if name in self.columns:
+            if name in (*self.columns, "all"):
                 continue
             is_measure = name == "input length" or cells.n_unique() > 20
             if is_measure and _numbers(cells).count() == (~is_blank(cells)).sum():

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import ROLES, Cases, cases_from
@@ -20,6 +20,13 @@ def listed(value: Any) -> Any:
     return [str(item) if type(item) is int else item for item in items]
 
 
+def _semantic(version: str) -> str:
+    if not re.fullmatch(r"((0|[1-9][0-9]*)\.){2}(0|[1-9][0-9]*)", version):
+        raise ValueError(f"{version!r} is not of the form MAJOR.MINOR.PATCH, such as 1.10.0")
+    return version
+
+
+Version = Annotated[str, AfterValidator(_semantic)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 
 
@@ -31,7 +38,7 @@ class Columns(Settings):
 
 
 class SuiteSpec(Settings):
-    version: str
+    version: Version
     cases: str
     sheet: str | None = None
     description: str | None = None
@@ -40,6 +47,7 @@ class SuiteSpec(Settings):
     columns: Columns = Field(default_factory=Columns)
     prompt: str | None = None
     system: str | None = None
+    reference_model: str | None = None
     baseline: str | None = None
     slices: Annotated[list[Any], BeforeValidator(listed)] = Field(default_factory=list)
     cluster: str | None = None
@@ -76,13 +84,6 @@ class SuiteSpec(Settings):
                         "write `name`, `name: hour`, `name: {bins: 4}` or `name: {bins: [1, 9]}`"
                     )
         return slices
-
-    @field_validator("version")
-    @classmethod
-    def _semantic(cls, version: str) -> str:
-        if not re.fullmatch(r"((0|[1-9][0-9]*)\.){2}(0|[1-9][0-9]*)", version):
-            raise ValueError(f"{version!r} is not of the form MAJOR.MINOR.PATCH, such as 1.10.0")
-        return version
 
 
 class Suite:

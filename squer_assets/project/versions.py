@@ -1,9 +1,10 @@
 """Semantic versions, frozen by content in datasets/SUITE.lock."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
@@ -11,7 +12,7 @@ from squer_assets.hashing import digest
 from squer_assets.project.cases import ROLES, Cases
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import loose
-from squer_assets.yamlfile import label, reading
+from squer_assets.yamlfile import YamlFile, label, reading
 
 Part = Literal["major", "minor", "patch"]
 
@@ -50,18 +51,22 @@ def parts(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 
 
-def read_lock(suite: Suite) -> dict[str, Frozen]:
-    if not suite.lock_path.exists():
+def read_lock_file(path: Path, entry: Callable[[Any], Any] = str) -> dict[str, Any]:
+    if not path.exists():
         return {}
-    with reading(suite.lock_path):
-        text = suite.lock_path.read_text(encoding="utf-8-sig")
+    with reading(path):
+        text = path.read_text(encoding="utf-8-sig")
     try:
-        return {version: Frozen(**entry) for version, entry in json.loads(text).items()}
+        return {version: entry(value) for version, value in json.loads(text).items()}
     except (ValueError, TypeError, AttributeError):
         raise InputError(
-            f"{label(suite.lock_path)} is damaged. If two branches claimed one version, keep the "
-            f"file from one of them and run `squer bump {suite.name}`."
+            f"{label(path)} is damaged. If two branches claimed one version, keep the "
+            f"file from one of them and run `squer bump {path.stem}`."
         ) from None
+
+
+def read_lock(suite: Suite) -> dict[str, Frozen]:
+    return read_lock_file(suite.lock_path, lambda entry: Frozen(**entry))
 
 
 def freeze(suite: Suite, version: str, entry: Frozen) -> None:
@@ -76,9 +81,9 @@ def freeze(suite: Suite, version: str, entry: Frozen) -> None:
         write_text(suite.lock_path, json.dumps(entries, indent=2, ensure_ascii=False) + "\n")
 
 
-def next_version(suite: Suite, part: Part) -> str:
-    """The version after the highest that the suite has had, so that none is claimed twice."""
-    major, minor, patch = max(map(parts, [suite.spec.version, *read_lock(suite)]))
+def next_version(current: str, lock_path: Path, part: Part) -> str:
+    """The version after the highest that there has been, so that none is claimed twice."""
+    major, minor, patch = max(map(parts, [current, *read_lock_file(lock_path)]))
     return {
         "major": f"{major + 1}.0.0",
         "minor": f"{major}.{minor + 1}.0",
@@ -86,11 +91,11 @@ def next_version(suite: Suite, part: Part) -> str:
     }[part]
 
 
-def write_version(suite: Suite, version: str) -> None:
-    """Change the version in the suite's file, and not a byte besides."""
-    node, _ = suite.file.find("version")
+def write_version(file: YamlFile, version: str) -> None:
+    """Change the version in the file, and not a byte besides."""
+    node, _ = file.find("version")
     assert node is not None
-    lines = suite.file.path.read_bytes().decode().splitlines(keepends=True)
+    lines = file.path.read_bytes().decode().splitlines(keepends=True)
     text, column = lines[node.start_mark.line], node.start_mark.column
     lines[node.start_mark.line] = text[:column] + text[column:].replace(node.value, version, 1)
-    write_text(suite.file.path, "".join(lines))
+    write_text(file.path, "".join(lines))

@@ -18,6 +18,7 @@ from squer_assets.providers.prices import Prices, Usage
 from squer_assets.registry import Plugin, Registry
 
 Status = Literal["ok", "empty", "refused", "cut_off"]
+_DATA_KEYS = ("contexts", "messages", "tool_calls", "state")  # which may stand beside `output`
 _TOKEN_CAPS = (
     "max_tokens",
     "max_completion_tokens",
@@ -57,8 +58,26 @@ class Reply:
             return value
         if value is None:
             raise Rejected("no answer: expected text or {output, data, cost_usd}, and got None")
-        if not (isinstance(value, Mapping) and "output" in value):
+        if (
+            isinstance(value, list)
+            and value
+            and all(isinstance(m, Mapping) and "role" in m for m in value)
+        ):
+            value = {"messages": value}
+        if not (isinstance(value, Mapping) and ("output" in value or _is_trace(value))):
             return cls(_as_text(value))
+        if beside := {name: value[name] for name in _DATA_KEYS if name in value}:
+            said = (
+                m.get("content")
+                for m in reversed(value.get("messages") or [])
+                if m.get("role") == "assistant"
+            )
+            rest = {name: value[name] for name in value if name not in beside}
+            value = {
+                "output": next(filter(None, said), ""),
+                **rest,
+                "data": {**(value.get("data") or {}), **beside},
+            }
         if value["output"] is None:
             raise Rejected("no answer: `output` is None")
         if stray := set(value) - set(cls.__slots__):
@@ -109,6 +128,11 @@ _FIGURES: dict[str, Any] = {name: int for name in Reply.__slots__ if name.endswi
     "latency_ms": float,
     "cost_usd": float,
 }
+
+
+def _is_trace(value: Mapping[str, Any]) -> bool:
+    is_listed = isinstance(value.get("messages", value.get("tool_calls")), list)
+    return is_listed and set(value) <= {*_DATA_KEYS, *Reply.__slots__}
 
 
 def plain(value: Any) -> Any:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
-from squer_assets.pipeline.verdict import GateResult, Verdict
+from squer_assets.pipeline.commit import missing
+from squer_assets.pipeline.gates import GateResult
+from squer_assets.pipeline.verdict import Verdict
 from squer_assets.report import text, verdicts
 
 _ROWS = 60  # of one table; a comment on a pull request holds 65,536 characters
@@ -19,8 +21,10 @@ def junit(found: Sequence[Verdict], failures: Mapping[str, str]) -> str:
     """A test for each gate, and one for each cell that says whether it is complete."""
     cells = {}
     for verdict in found:
-        missing = verdict.run.commit["n_errors"]
-        complete = GateResult("complete", not missing, f"{missing:,} answers are missing")
+        errors = missing(verdict.run.commit)
+        complete = GateResult(
+            "complete", not errors, f"{errors:,} answers or judgements are missing"
+        )
         cells[_label(verdict)] = [complete, *verdict.gates]
     cells |= {label: [GateResult("complete", False, why)] for label, why in failures.items()}
     root = ElementTree.Element("testsuites", name="squer")
@@ -49,7 +53,7 @@ def diff_markdown(verdict: Verdict) -> str:
         header, rows = verdicts.diff_table(comparison)
         if rows:
             pairs = sorted(
-                zip(comparison.rows, rows, strict=True),
+                zip(comparison.shown, rows, strict=True),
                 key=lambda pair: (pair[0]["slice"] != "all", pair[0]["verdict"] != "worse"),
             )
             kept = [id(row) for _, row in pairs[:_ROWS]]

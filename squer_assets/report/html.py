@@ -9,9 +9,11 @@ import polars as pl
 
 from squer_assets.files import write_text
 from squer_assets.hashing import digest, file_digest
+from squer_assets.pipeline.agreement import agreement
 from squer_assets.pipeline.runs import Run
 from squer_assets.pipeline.verdict import Verdict
 from squer_assets.report import text, verdicts
+from squer_assets.report.agreement import agreement_lines
 from squer_assets.report.case_grid import case_grid
 from squer_assets.report.charts import chart_kit
 from squer_assets.report.results import run_report
@@ -25,6 +27,7 @@ def write_report(found: list[Verdict], path: Path | None = None) -> Path:
     runs = found[0].run.runs
     path = path or runs.lake.root / "reports" / f"{runs.suite.name}.html"
     content = [[v.run.commit["slices_part"], *verdicts.verdict_lines(v)] for v in found]
+    content.append(sorted(runs.lake.parts("labels", runs.suite.name)))
     sources = [file_digest(source) for source in sorted(_PAGE.iterdir())]
     signature = digest(content, len(runs.commits), runs.suite.file.text, sources)
     head = f"<!doctype html><!-- {signature} -->\n"
@@ -81,6 +84,7 @@ def _render(found: list[Verdict]) -> str:
         notes={run.model: run_report(runs.lake, run.commit, runs.commits).notes for run in shown},
         classes=list(_details(shown, "classes")),
         thresholds=list(_details(shown, "threshold")),
+        agreed=list(agreement_lines(agreement(shown))),
         in_grid=in_grid,
         text=text,
         verdicts=verdicts,

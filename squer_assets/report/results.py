@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from squer_assets.lake.store import Lake
-from squer_assets.report.text import count, share
+from squer_assets.pipeline.score import JUDGE_ERROR
+from squer_assets.report.text import count, dollars, share
 
 Row = dict[str, Any]
 
@@ -25,6 +26,9 @@ class RunReport:
 def run_report(lake: Lake, commit: Row, commits: pl.DataFrame) -> RunReport:
     slices = lake.read("slices", commit["suite"], [commit["slices_part"]]).collect().to_dicts()
     notes = [*_failures(lake, commit, slices), *_version_notes(commit, commits)]
+    if commit["judge_cost_usd"]:
+        cost, spent = (dollars(commit[f"judge_{name}_usd"]) for name in ("cost", "spent"))
+        notes.append(f"its judging costs {cost}, of which this run spent {spent}")
     return RunReport(commit, slices, notes)
 
 
@@ -45,6 +49,9 @@ def _failures(lake: Lake, commit: Row, slices: list[Row]) -> list[str]:
         notes += [f"{count(n, 'answer')} missing: {error}" for error, n in causes]
     if any(row["coverage"] < 1 for row in slices):
         scores = lake.read("scores", commit["suite"], commit["scores_parts"])
+        failed = scores.filter(~pl.col("metric").str.contains(".", literal=True), JUDGE_ERROR)
+        causes = _commonest(failed.select(why=pl.format("{}: {}", "metric", "reason")), "why")
+        notes += [f"{count(n, 'judge error')} in {text}" for text, n in causes]
         skipped = scores.filter(~pl.col("metric").str.contains(".", literal=True), status="skipped")
         why = skipped.select(why=pl.format("by {}: {}", "metric", "reason"))
         notes += [f"{count(n, 'answer')} skipped {text}" for text, n in _commonest(why, "why")]

@@ -39,7 +39,11 @@ def outcome(comparison: Comparison) -> str:
     if not comparison.rows:
         return "incomparable"
     return (
-        "unclear" if any(row["delta"] or row["p_value"] < 1 for row in comparison.rows) else "same"
+        "unclear"
+        if any(
+            row["value"] != row["baseline_value"] or row["p_value"] < 1 for row in comparison.rows
+        )
+        else "same"
     )
 
 
@@ -65,6 +69,8 @@ def findings(comparison: Comparison, *, brief: bool = False) -> Iterator[str]:
         if _is_main(row) and row["verdict"] == "unclear" and row["delta"]:
             needed = row["cases_needed"]
             advice = f"; about {needed:,} cases would settle it" if needed else ""
+            if needed and row["n_units"] < row["n"]:
+                advice += f", in new clusters (there are {row['n_units']:,})"
             yield f"unclear on {row['metric']}: {signed(row['delta'])}{advice}"
     if names := ", ".join(comparison.mismatched):
         yield f"not compared, as its version differs: {names}. Run {mend_for(comparison.old)}"
@@ -130,7 +136,7 @@ def diff_table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
             change(row["latency_p95_delta_ms"], text.duration),
             change(row["cost_per_1k_delta_usd"], text.dollars),
         ]
-        for row in comparison.rows
+        for row in comparison.shown
     ]
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
     return [header[index] for index in used], [[row[index] for index in used] for row in rows]

@@ -1,5 +1,6 @@
 """One comparison: every metric on every slice, with false alarms controlled over them all."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ SliceKey = tuple[str, str]
 
 ALL = ("all", "all")
 ALPHA = 0.05
+MIN_UNITS = 6  # that differ; with fewer, no result could be significant
 OVERALL_SHARE = 0.7  # of alpha, for the metrics' tests on the whole set
 
 
@@ -68,7 +70,7 @@ def compare(
                 weights = weights_of(cases) if key == ALL else None
                 trials.append(_Trial(pair, key, cases, clusters, weights, key not in declared))
     is_main = np.array([trial.key == ALL and not trial.pair.is_part for trial in trials], bool)
-    is_other = ~is_main & np.array([trial.test.differing > 5 for trial in trials], bool)
+    is_other = ~is_main & np.array([trial.test.differing >= MIN_UNITS for trial in trials], bool)
     is_main &= np.array([trial.test.differing > 0 for trial in trials], bool)
     shares = OVERALL_SHARE * is_main / max(is_main.sum(), 1)
     shares += (1 - OVERALL_SHARE) * is_other / max(is_other.sum(), 1)
@@ -83,14 +85,12 @@ def compare(
         if not trial.is_searched or p <= ALPHA
     ]
     overall = {row["metric"]: row for row in rows if row["slice"] == "all"}
-    return [
-        row for row in rows if not (row["is_discovered"] and _echoes(row, overall[row["metric"]]))
-    ]
+    return [{**row, "is_echo": _echoes(row, overall[row["metric"]])} for row in rows]
 
 
 def _echoes(row: dict[str, Any], overall: dict[str, Any]) -> bool:
     """Where the whole set is worse, a searched slice is news only if it is clearly worse still."""
-    if overall["verdict"] != "worse" or row["ci_low"] is None:
+    if not row["is_discovered"] or overall["verdict"] != "worse" or row["ci_low"] is None:
         return False
     least_loss = min(abs(row["ci_low"]), abs(row["ci_high"]))
     return bool(least_loss <= abs(overall["delta"]))
@@ -152,7 +152,12 @@ class _Trial:
                 and (needed := paired.cases_needed(self.test.variance, self.delta, level))
                 is not None
             ):
-                needed = max(needed, len(self.cases) + 1, int(np.log2(2 / level)) + 1)
+                fewest = math.log2(2 / level)  # units, even if all went one way
+                needed = max(
+                    needed,
+                    len(self.cases) + 1,
+                    math.ceil(fewest * len(self.cases) / self.design.count),
+                )
         low, high = self.interval()
         figures = {"value": self.new, "baseline_value": self.old, "delta": self.delta}
         return {
@@ -162,6 +167,7 @@ class _Trial:
             "slice_value": self.key[1],
             "is_discovered": self.is_searched,
             "n": len(self.cases),
+            "n_units": self.design.count,
             **{
                 name: float(value) if np.isfinite(value) else None
                 for name, value in figures.items()

@@ -21,7 +21,7 @@ POWER = 0.8
 class Test(NamedTuple):
     p: float  # two-sided
     variance: float  # of the difference, times the number of cases
-    differing: int  # units; with fewer than six, no result could be significant
+    differing: int  # units
 
 
 def mean_test(differences: Floats, design: Design) -> Test:

@@ -1,5 +1,6 @@
 """`squer_assets.score`: the registry's metrics without a project."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
-from squer_assets.metrics.base import Batch, Corpus, Metric
+from squer_assets.metrics.base import Batch, Corpus, Judge, Metric
+from squer_assets.metrics.rubric import Pairwise
 from squer_assets.metrics.scoring import BATCH, accepted, as_text, create_metrics, evaluate
 from squer_assets.metrics.totals import Scored
 
@@ -57,10 +59,12 @@ def score(
     answered = [row for row, answer in enumerate(answers) if answer is not None]
     result: dict[str, Any] = {}
     for name, metric in chosen.items():
-        metric.bind(Corpus(Path.cwd(), given, values_of))
+        metric.bind(Corpus(Path.cwd(), given, values_of, _judge))
         if missing := [column for column in metric.columns() if column not in given]:
             raise InputError(f"{name} needs {' and '.join(missing)}")
         metric.check()
+        if isinstance(metric, Pairwise) and "opponent" not in given:
+            raise InputError(f"{name} needs the other model's outputs, as `opponent`")
         result[name] = np.full(1 if total else len(answers), np.nan)
         for part, scores in _scores(name, metric, everything, answered, at_once="id" in given):
             if total:
@@ -69,6 +73,17 @@ def score(
                 result[part] = np.full(len(answers), np.nan)
                 result[part][scores["row"].to_numpy()] = scores["value"].to_numpy()
     return pl.DataFrame(result).fill_nan(None)
+
+
+def _judge(name: str | None) -> Judge:
+    """A model of the current folder's project, or an inline one. Its replies go to the lake."""
+    from squer_assets.lake.store import Lake
+    from squer_assets.pipeline.judging import ModelJudge
+    from squer_assets.project.models import Models
+
+    if not name:
+        raise InputError("name the model that judges, as in {judge: openai:gpt-5.5}")
+    return ModelJudge(name, Models(Path.cwd()).get(name).provider, Lake(Path.cwd()))
 
 
 def _listed(values: Any) -> list[Any]:
@@ -86,6 +101,11 @@ def _scores(
     for start in range(0, len(answered), size):
         rows = answered[start : start + size]
         frame, _ = evaluate(name, metric, everything.take(rows))
+        if "is_error" in frame.columns and frame["is_error"].any():
+            failed = frame.filter("is_error", metric=name)
+            warnings.warn(
+                f"{name} is null for {len(failed)} answers: {failed['reason'][0]}", stacklevel=3
+            )
         frames.append(frame.with_columns(row=pl.Series(rows).gather(frame["row"])))
-    parts = pl.concat(frames).partition_by("metric", as_dict=True) if frames else {}
+    parts = pl.concat(frames, how="diagonal").partition_by("metric", as_dict=True) if frames else {}
     return [(str(part), scores.drop_nulls("value")) for (part,), scores in parts.items()]

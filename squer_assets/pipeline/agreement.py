@@ -1,0 +1,110 @@
+"""How well a suite's judges agree with people, and the scores corrected by their labels."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from squer_assets.hashing import digest
+from squer_assets.lake.layout import TABLES
+from squer_assets.lake.store import schema
+from squer_assets.pipeline.labels import items_of
+from squer_assets.pipeline.runs import Run
+from squer_assets.stats.agreement import corrected_mean, kappa, spearman
+
+Row = dict[str, Any]
+MIN_SPEARMAN = 0.6
+MAX_AGE = timedelta(days=92)
+MIN_TO_CORRECT = 20  # labels of one run; with fewer, the interval is not to be trusted
+
+
+def agreement(current: list[Run]) -> list[Row]:
+    """A row for each labelled criterion over all these runs, and one for each run's correction."""
+    lake, suite = current[0].runs.lake, current[0].commit["suite"]
+    if not (sheets := sorted(lake.parts("labels", suite))):
+        return []
+    part = digest(sheets, [run.commit["slices_part"] for run in current])
+    if not lake.has("agreement", suite, part):
+        labels = lake.read("labels", suite).drop_nulls("value").sort("stored_at").collect()
+        if not (rows := list(_rows(current, labels))):
+            return []
+        table = pl.from_dicts(rows, schema=schema(TABLES["agreement"])).drop(
+            "part", "suite", "measured_at"
+        )
+        lake.write("agreement", suite, part, table.lazy(), measured_at=datetime.now(UTC))
+    return lake.read("agreement", suite, [part]).collect().to_dicts()
+
+
+def is_low(row: Row) -> bool:
+    return row["run_id"] is None and not (row["spearman"] or 0) >= MIN_SPEARMAN
+
+
+def is_old(row: Row) -> bool:
+    return bool(datetime.now(UTC) - row["labelled_at"] > MAX_AGE)
+
+
+def _rows(current: list[Run], labels: pl.DataFrame) -> Iterator[Row]:
+    newest = labels.unique(["item", "metric"], keep="last").select(
+        "item", "metric", "labelled_at", label="value"
+    )
+    scored = {
+        run.model: run.scores()
+        .drop("stats")
+        .collect()
+        .join(
+            items_of(run, labels["case_id"].unique()).select("case_id", "sample", "item"),
+            ["case_id", "sample"],
+            "left",
+        )
+        .join(newest, ["item", "metric"], "left")
+        for run in current
+    }
+    for metric in labels["metric"].unique().sort():
+        name = metric.partition(".")[0]
+        if not (entry := current[-1].manifest["metrics"].get(name)):
+            continue
+        alike = [
+            run
+            for run in current
+            if run.manifest["metrics"].get(name, {}).get("version") == entry["version"]
+        ]
+        pairs = (
+            pl.concat(scored[run.model].filter(metric=metric) for run in alike)
+            .drop_nulls("label")
+            .unique("item")
+        )
+        if pairs.is_empty():
+            continue
+        judge, people = pairs["value"].to_numpy(), pairs["label"].to_numpy()
+        facts = {
+            "metric": metric,
+            "metric_version": entry["version"],
+            "judge_version": entry["version"].partition("+")[0] if "judge" in entry else None,
+            "judge_model": entry.get("judge", "").partition("#")[0] or None,
+            "dataset_version": current[0].commit["dataset_version"],
+            "labelled_at": pairs["labelled_at"].median(),
+        }
+        rho = dict(
+            zip(("spearman", "ci_low", "ci_high"), spearman(judge, people) or (), strict=False)
+        )
+        yield {**facts, "n_labels": len(pairs), **rho, "kappa": kappa(judge, people)}
+        for run in alike:
+            drawn = labels.filter(
+                metric=metric, model=run.model, dataset_hash=run.commit["dataset_hash"]
+            )
+            if figures := _corrected(scored[run.model].filter(metric=metric), set(drawn["item"])):
+                yield {**facts, "run_id": run.commit["run_id"], "model": run.model, **figures}
+
+
+def _corrected(scores: pl.DataFrame, drawn: set[str]) -> Row | None:
+    """Only while the labels are a random sample of this very run: nearly all must still match."""
+    is_drawn = scores["item"].is_in(list(drawn)).fill_null(False)
+    sample, rest = scores.filter(is_drawn), scores.filter(~is_drawn)
+    if sample["item"].n_unique() < max(MIN_TO_CORRECT, 0.9 * len(drawn)):
+        return None
+    found = corrected_mean(
+        *(column.to_numpy() for column in (sample["label"], sample["value"], rest["value"]))
+    )
+    figures = dict(zip(("corrected_value", "ci_low", "ci_high"), found, strict=True))
+    return {"n_labels": len(sample), "judged_value": scores["value"].mean(), **figures}

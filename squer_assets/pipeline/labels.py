@@ -1,0 +1,166 @@
+"""People's labels: a sheet to fill in, and reading it back."""
+
+import csv
+import random
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.hashing import digest
+from squer_assets.lake.layout import TABLES
+from squer_assets.lake.store import Lake, schema
+from squer_assets.metrics.predictions import label_of, number_of
+from squer_assets.pipeline.runs import Run, Runs
+from squer_assets.project.tables import as_text, decode, loose, read_table
+from squer_assets.report.text import inert
+from squer_assets.yamlfile import label
+
+_VERDICTS = {"yes": "1", "no": "0", "pass": "1", "fail": "0"}
+
+
+def items_of(run: Run, case_ids: pl.Series | None = None) -> pl.DataFrame:
+    """The run's answers, each with an `item`: a hash of the case and the answer alone.
+
+    So a label holds for any later run that gives the same answer, and for any judge.
+    """
+    answers = run.read("outputs").filter(pl.col("status") != "error")
+    if case_ids is not None:
+        answers = answers.filter(pl.col("case_id").is_in(case_ids.implode()))
+    rows = answers.select("case_id", "sample", "output", "data").collect()
+    rows = rows.join(
+        run.contents(["input", "context", "reference"]), "case_id", maintain_order="left"
+    )
+    items = ["i" + digest(*row, length=12) for row in rows.drop("sample").iter_rows()]
+    return rows.with_columns(item=pl.Series(items, dtype=pl.String), model=pl.lit(run.model))
+
+
+def _criteria(runs: list[Run], metric: str | None) -> dict[str, Any]:
+    """The columns to label, each with its scale."""
+    entries = runs[0].manifest["metrics"]
+    judged = [
+        name
+        for name, entry in entries.items()
+        if "judge" in entry and entry["metric"] != "pairwise"
+    ]
+    if metric and metric not in entries:
+        raise InputError(unknown("metric", metric, entries))
+    if not (metric or judged):
+        raise InputError("the suite has no judged metric. Name one to check with --metric.")
+    scales: dict[str, Any] = {}
+    for name in [metric] if metric else judged:
+        found = runs[0].metric(name)
+        criteria = [f"{name}.{criterion}" for criterion in getattr(found, "criteria", ())]
+        scales |= dict.fromkeys(criteria or [name], found and found.bounds)
+    return scales
+
+
+def export_sheet(
+    runs: Runs, path: Path, size: int, metric: str | None, model: str | None
+) -> tuple[int, dict[str, Any]]:
+    """A random sample of the current answers, without the judge's scores or the models' names."""
+    if path.exists():
+        raise InputError(
+            f"{label(path)} already exists, and may hold labels. Name another with -o."
+        )
+    chosen = [runs.find(model, None)] if model else runs.current()
+    scales, cases = _criteria(chosen, metric), chosen[0].eval_set.cases
+    pool = pl.concat(items_of(run) for run in chosen)
+    seed = digest(
+        [run.commit["run_id"] for run in chosen], len(runs.lake.parts("labels", runs.suite.name))
+    )
+    drawn = pool[random.Random(seed).sample(range(len(pool)), min(size, len(pool)))]
+    rows = drawn.unique("item", maintain_order=True)
+    rows = rows.join(
+        cases.ids.to_frame().with_row_index("row"), on="case_id", maintain_order="left"
+    )
+    texts: dict[str, pl.Series] = {
+        role: as_text(cases.cells[role].gather(rows["row"]))
+        for role in ("input", "context", "reference")
+        if role in cases.cells.columns
+    }
+    texts |= {name: rows[name] for name in ("data", "output") if rows[name].count()}
+    with path.open(
+        "w", encoding="utf-8-sig", newline=""
+    ) as file:  # the mark tells Excel it is UTF-8
+        writer = csv.writer(file)
+        writer.writerow(["item", *texts, *scales])
+        writer.writerows(
+            [*map(inert, row), *[""] * len(scales)]
+            for row in zip(rows["item"], *texts.values(), strict=True)
+        )
+    blanks = [
+        {**row, "metric": name, "low": scale and scale[0], "high": scale and scale[1]}
+        for row in drawn.select("item", "case_id", "model").to_dicts()
+        for name, scale in scales.items()
+    ]
+    _store(runs.lake, runs.suite.name, blanks, dataset_hash=chosen[0].commit["dataset_hash"])
+    return len(rows), scales
+
+
+def _store(lake: Lake, suite: str, rows: list[dict[str, Any]], **facts: Any) -> None:
+    table = pl.from_dicts(rows, schema=schema(TABLES["labels"])).drop("part", "stored_at", *facts)
+    now = datetime.now(UTC)
+    lake.write(
+        "labels",
+        suite,
+        digest(rows, facts, now),
+        table.lazy().drop("suite"),
+        stored_at=now,
+        **facts,
+    )
+
+
+def import_sheet(
+    lake: Lake, suites: list[str], path: Path, when: datetime | None
+) -> dict[str, int]:
+    """Store a sheet's labels, and count them by suite. Blank cells are passed over."""
+    table = read_table(path, ["item", "input", "output"])
+    columns = {loose(cells.name): cells for cells in table.cells}
+    if "item" not in columns:
+        raise InputError(f"{label(path)} has no `item` column. Start from `squer labels export`.")
+    slots: dict[str, list[dict[str, Any]]] = {}
+    for suite in suites:
+        for slot in (
+            lake.read("labels", suite).filter(pl.col("value").is_null()).collect().to_dicts()
+        ):
+            slots.setdefault(slot["item"], []).append(slot)
+    cells = {name: decode(column) for name, column in columns.items()}
+    given: dict[tuple[str, str], float] = {}
+    for row, item in enumerate(str(item).strip() for item in cells["item"]):
+        if item not in slots:
+            raise InputError(
+                f"{table.where(row)}: the item {item!r} was not exported from this lake"
+            )
+        for slot in slots[item]:
+            if (name := loose(slot["metric"])) in cells and str(
+                typed := cells[name][row]
+            ).strip() not in ("", "None"):
+                value = number_of(_VERDICTS.get(word := label_of(str(typed)), word))
+                low, high = (
+                    (slot["low"], slot["high"]) if slot["low"] is not None else (-1e300, 1e300)
+                )
+                if not low <= value <= high:
+                    scale = f" from {low:g} to {high:g}" * (slot["low"] is not None)
+                    raise InputError(
+                        f"{table.where(row)}: {slot['metric']} is {typed!r}, not a number{scale}"
+                    )
+                if given.setdefault((item, slot["metric"]), value) != value:
+                    raise InputError(
+                        f"{table.where(row)}: {item} is labelled twice, and differently"
+                    )
+    if not given:
+        raise InputError(f"{label(path)} holds no label")
+    by_suite: dict[str, list[dict[str, Any]]] = {}
+    for (item, metric), value in given.items():
+        for slot in (slot for slot in slots[item] if slot["metric"] == metric):
+            by_suite.setdefault(slot["suite"], []).append({**slot, "value": value})
+    saved = when or datetime.fromtimestamp(path.stat().st_mtime)
+    for suite, rows in by_suite.items():
+        _store(lake, suite, rows, labelled_at=saved.astimezone(UTC))
+    return {
+        suite: len({(row["item"], row["metric"]) for row in rows})
+        for suite, rows in by_suite.items()
+    }

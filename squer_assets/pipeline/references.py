@@ -1,0 +1,78 @@
+"""Have a model write, once, the references that cases lack."""
+
+import json
+from datetime import UTC, datetime
+
+import polars as pl
+
+from squer_assets.errors import SquerError
+from squer_assets.files import write_text
+from squer_assets.lake.answers import AnswerStore
+from squer_assets.pipeline.asking import Asker, Progress
+from squer_assets.pipeline.cell import Asking, Cell
+from squer_assets.pipeline.eval_sets import EvalSet, load_eval_set
+from squer_assets.project import Project
+from squer_assets.project.references import content_keys, references_path
+from squer_assets.providers.limits import Caps
+
+
+def unwritten(
+    project: Project, eval_set: EvalSet, limit: int | None
+) -> tuple[Cell, pl.DataFrame] | None:
+    """The writer's cell, and the rows of its grid for which references are still due."""
+    model = eval_set.suite.spec.reference_model
+    if not (model and eval_set.unreferenced):
+        return None
+    cell = Cell(project, eval_set, model, Asking(limit))
+    due = cell.grid.filter(pl.col("case_id").is_in(eval_set.unreferenced), sample=0)
+    return (cell, due) if len(due) else None
+
+
+def write_references(
+    project: Project, reference: str, limit: int | None, caps: Caps | None
+) -> None:
+    """They go into a file beside the suite, to commit, each with its lineage."""
+    eval_set = load_eval_set(project, reference)
+    if not (found := unwritten(project, eval_set, limit)):
+        return
+    with found[0].lake.lock("references", eval_set.suite.name):
+        if not (found := unwritten(project, load_eval_set(project, reference), limit)):
+            return  # another process has written them
+        cell, due = found
+        store = AnswerStore(cell.lake, cell.fingerprint)
+        asker = Asker(
+            store, f"references of {cell.key}", not cell.provider.is_reusable, caps, Progress()
+        )
+        asked = asker.ask(cell.provider, due["request_key"], cell.requests_for)
+        answers = due.join(
+            asker.find(due["request_key"]).collect(), on="request_key", maintain_order="left"
+        )
+        keys = content_keys(cell.cases.take(answers["row"]))
+        facts = {
+            "model": cell.model,
+            "prompt_hash": cell.prompt.hash,
+            "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        lines = {
+            # An empty, refused or cut-off answer is no reference: its case is skipped.
+            key: json.dumps(
+                {
+                    "content": key,
+                    "reference": text if status == "ok" else None,
+                    "status": status,
+                    "model_version": version,
+                    **facts,
+                },
+                ensure_ascii=False,
+            )
+            for key, (text, status, version) in zip(
+                keys, answers.select("output", "status", "model_version").rows(), strict=True
+            )
+        }
+        path = references_path(cell.suite)
+        before = path.read_text(encoding="utf-8").rstrip("\n") + "\n" if path.exists() else ""
+        if lines:
+            write_text(path, before + "\n".join(lines.values()) + "\n")
+    if missing := len(due) - len(answers):
+        cause = asked.stop or next(iter(asked.failures.values()))[0]
+        raise SquerError(f"{cell.model} has {missing:,} references left to write: {cause}")

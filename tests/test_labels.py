@@ -1,0 +1,125 @@
+"""A judge against people's labels."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from fake_service import completion
+from ppi_py import ppi_mean_ci
+from scipy.stats import spearmanr
+from sklearn.metrics import cohen_kappa_score
+
+from squer_assets.stats.agreement import corrected_mean, kappa, spearman
+
+
+def fill(project, column, label_of, *options):
+    with (project.root / "labels.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row[column] for row in rows} == {""}
+    with (project.root / "filled.csv").open("w", newline="") as file:  # as a German Excel saves it
+        writer = csv.DictWriter(file, rows[0], delimiter=";")
+        writer.writeheader()
+        writer.writerows(
+            {**row, column: str(label_of(row)).replace(".", ",")} for row in rows[::-1]
+        )
+    return rows
+
+
+def test_published_spearman(project, service, shared):
+    rows = json.loads((shared / "data/unieval/topical_chat_result.json").read_text())
+    service.reply = lambda seen: completion(
+        json.dumps(rows[int(seen.prompt.split("\n")[1])]["predict_scores"])
+    )
+    project.models(m={"provider": "recorded"}, judge=service.model())
+    project.write(
+        "metrics/unieval.yaml",
+        "version: 1.0.0\njudge: judge\nscale: [0, 5]\ncriteria: {overall: Good.}",
+    )
+    project.suite(
+        [{"input": str(i), "output": row["system_output"]} for i, row in enumerate(rows)],
+        metrics=["unieval"],
+    )
+    project.run()
+    project.cli("labels", "export", "qa", "-n", 360)
+    sheet = fill(
+        project, "unieval.overall", lambda row: rows[int(row["input"])]["scores"]["overall"]
+    )
+    assert list(sheet[0]) == ["item", "input", "output", "unieval.overall"]
+    assert "Spearman 0.663" in project.cli("labels", "import", "filled.csv").stdout
+    found = project.one(
+        "select spearman, ci_low < spearman, n_labels, judge_version from judge_agreement"
+    )
+    assert found == (pytest.approx(0.662583, abs=1e-6), True, 360, "1.0.0")
+
+
+def test_the_check_fails_a_poor_judge_and_warns_of_old_labels(project, service, dagster):
+    service.reply = lambda seen: completion(
+        json.dumps({"right": int(seen.prompt.split("\n")[1]) % 2})
+    )
+    project.models(m={"provider": "recorded"}, judge=service.model())
+    project.write(
+        "metrics/v.yaml", "version: 1.0.0\njudge: judge\nscale: [0, 1]\ncriteria: {right: Right.}"
+    )
+    project.suite([{"input": str(i), "output": "=1+1"} for i in range(300)], metrics=["v"])
+    project.run()
+    project.cli("labels", "export", "qa")
+    assert "already exists" in project.cli("labels", "export", "qa", status=2).stderr
+
+    def check():
+        (found,) = (
+            c
+            for c in dagster.materialize().get_asset_check_evaluations()
+            if c.check_name == "judge_agreement"
+        )
+        return found.passed, found.severity.value
+
+    sheet = fill(project, "v.right", lambda row: 7)
+    assert (len(sheet), sheet[0]["output"]) == (100, "'=1+1")
+    assert (
+        "filled.csv:2: v.right is '7'"
+        in project.cli("labels", "import", "filled.csv", status=2).stderr
+    )
+    fill(project, "v.right", lambda row: "yes" if int(row["input"]) % 3 else "No")
+    assert "do not trust" in project.cli("labels", "import", "filled.csv").stdout
+    assert check() == (False, "ERROR")
+    fill(
+        project,
+        "v.right",
+        lambda row: int(int(row["input"]) % 2 == 1 and int(row["input"]) % 10 != 1),
+    )
+    project.cli("labels", "import", "filled.csv", "--date", "2020-01-01")
+    assert check() == (False, "WARN")
+    judged, low, high = project.one("select judged_value, ci_low, ci_high from corrected_scores")
+    assert low < 0.4 < high < judged + 0.02
+    project.cli("labels", "import", "filled.csv")
+    assert check()[0]
+    assert project.one("select count(*), count(kappa) from judge_agreement") == (3, 3)
+
+
+def test_spearman_and_kappa_equal_scipy_and_scikit_learn():
+    judge, people = np.random.default_rng(0).integers(1, 6, (2, 60)).astype(float)
+    assert spearman(judge, people)[0] == pytest.approx(spearmanr(judge, people).statistic)
+    assert kappa(judge > 2, people > 3) == pytest.approx(cohen_kappa_score(judge > 2, people > 3))
+
+
+def test_the_corrected_score_covers_and_is_narrower(shared):
+    def verdicts(name):
+        lines = (shared / f"data/nq301/NQ301_{name}.tsv").read_text().splitlines()[1:]
+        rows = [line.split("\t") for line in lines]
+        return {(row[0], row[2]): float(row[3] == "Yes") for row in rows if len(row) > 3}
+
+    humans, model = verdicts("human"), verdicts("gpt-4")
+    people, judge = np.array([(humans[key], model[key]) for key in humans if key in model]).T
+    random, covered, ratios = np.random.default_rng(0), [], []
+    for turn in range(2000):
+        drawn, rest = np.split(random.permutation(len(people)), [100])
+        _, low, high = corrected_mean(people[drawn], judge[drawn], judge[rest])
+        covered.append(low <= people.mean() <= high)
+        ratios.append((high - low) / (2 * 1.96 * people[drawn].std() / 10))
+        if turn < 5:
+            theirs = ppi_mean_ci(people[drawn], judge[drawn], judge[rest], alpha=0.05)
+            assert (low, high) == pytest.approx(np.ravel(theirs))
+    print(len(people), np.mean(covered), np.mean(ratios))
+    assert np.mean(covered) >= 0.93
+    assert np.mean(ratios) < 0.85
