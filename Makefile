@@ -9,7 +9,7 @@ demo: .venv/.has-models
 	$(BIN)/squer run helpdesk --model smol-135m --model smol-360m
 
 test: .venv/.has-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-large: .venv/.has-dev
 	$(BIN)/pytest -q -m large

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from fake_service import FakeService
 from helpers import SHARED, Workspace
 from hypothesis import settings
 
+gc.set_threshold(100_000, 50, 100)  # with torch and Dagster loaded, each collection is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -26,6 +26,7 @@ def load_plugins(root: Path) -> tuple[dict[str, RubricFile], list[str]]:
     sys.path[:] = [str(root), *(entry for entry in sys.path if entry not in _roots)]
     _roots.add(str(root))
     _forget_modules()
+    _roots.intersection_update([str(root)])
     for registry in _REGISTRIES:
         for cls in registry:
             if cls.__module__.startswith(_PREFIX):
@@ -68,12 +69,12 @@ def _load(path: Path) -> None:
 def _forget_modules() -> list[Path]:
     """Drop the project's modules, so that a long-lived process never runs outdated code."""
     importlib.invalidate_caches()
-    forgotten = {}
+    forgotten, roots = {}, tuple(_roots)
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
         file = getattr(module, "__dict__", {}).get("__file__") or ""
-        starts = tuple(f"{root}/{top}{end}" for root in _roots for end in ("/", ".py"))
-        if top != "squer_assets" and file.startswith(starts):
+        starts = (f"{root}/{top}{end}" for root in roots for end in ("/", ".py"))
+        if file.startswith(roots) and top != "squer_assets" and file.startswith(tuple(starts)):
             forgotten[name] = Path(file)
     packages = {name.partition(".")[0] for name in forgotten}
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:

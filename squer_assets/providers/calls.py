@@ -102,7 +102,11 @@ class Caller:
                 result = await self._retry(request, error, sent_at)
         except (Transient, Rejected) as error:
             result = error
-        self.on_result(request.key, result)
+        try:
+            self.on_result(request.key, result)
+        except OSError as error:  # answers cannot be stored, so send no more
+            self.stop = self.stop or error
+            raise
         if isinstance(result, Rejected) and not self.throttle.is_proven:
             self.rejections += 1
             if self.rejections >= REJECTIONS and not self.throttle.active:
