@@ -7,6 +7,7 @@ STARTER := workspace.yaml dagster.yaml $(shell find datasets metrics providers d
 
 demo: .venv/.has-models
 	$(BIN)/squer run helpdesk --model smol-135m --model smol-360m
+	$(BIN)/squer diff helpdesk smol-135m smol-360m
 
 test: .venv/.has-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
