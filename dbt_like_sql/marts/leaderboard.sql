@@ -5,7 +5,7 @@ select
     -- Only scores of the same cases under the same metric version can be ranked together.
     case when value is not null then rank() over (
         partition by suite, dataset_version, dataset_hash, metric, metric_version
-        order by if(direction = 'lower', value, -value) nulls last
+        order by case when direction = 'lower' then value else -value end nulls last
     ) end as rank,
     model,
     value,
