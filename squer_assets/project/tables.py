@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import polars as pl
 from pydantic_core import from_json, to_json
@@ -60,6 +60,11 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.to_frame("cell").select(pl.coalesce(text, cell).alias(cells.name)).to_series()
 
 
+def cells_of(records: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame({name: encode(record.get(name) for record in records) for name in names})
+
+
 def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> Table:
     """Read `path`. In a spreadsheet, the header is the row with most of the `expected` names."""
     wanted = {loose(name) for name in expected}
@@ -80,9 +85,7 @@ def read_table(path: Path, expected: Collection[str], sheet: str | None = None) 
         path.stat()
         records = readers[path.suffix.lower()]()
         while chunk := list(islice(records, CHUNK)):
-            names = dict.fromkeys(name for _, record in chunk for name in record)
-            columns = {name: encode(record.get(name) for _, record in chunk) for name in names}
-            frames.append(pl.DataFrame(columns))
+            frames.append(cells_of([record for _, record in chunk]))
             lines.append(pl.Series([line for line, _ in chunk]))
     if not frames:
         raise InputError(f"{label(path)} has no cases")
@@ -192,21 +195,31 @@ def _workbook(path: Path, wanted: set[str], sheet: str | None) -> Records:
         yield from _under_header(path, rows, ragged=True)
 
 
-def _json_lines(path: Path) -> Records:
+def open_lines(path: Path) -> TextIO:
     opener: Any = gzip.open if path.suffix == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file:
+    file: TextIO = opener(path, "rt", encoding="utf-8-sig")
+    return file
+
+
+def json_record(path: Path, line: int, text: str) -> dict[str, Any]:
+    """One line of a JSONL file. A blank one is an empty record."""
+    if text.isspace():
+        return {}
+    try:
+        record = from_json(text.rstrip())
+    except ValueError as error:
+        problem = str(error).replace("line 1 ", "")
+        hint = ". Name a file that holds one list .json" * text.startswith("[")
+        raise InputError(f"{label(path)}:{line}: not valid JSON: {problem}{hint}") from None
+    if not isinstance(record, dict):
+        raise InputError(f"{label(path)}:{line}: expected one JSON object on each line")
+    return record
+
+
+def _json_lines(path: Path) -> Records:
+    with open_lines(path) as file:
         for line, text in enumerate(file, start=1):
-            if text.isspace():
-                continue
-            try:
-                record = from_json(text.rstrip())
-            except ValueError as error:
-                problem = str(error).replace("line 1 ", "")
-                hint = ". Name a file that holds one list .json" * text.startswith("[")
-                raise InputError(f"{label(path)}:{line}: not valid JSON: {problem}{hint}") from None
-            if not isinstance(record, dict):
-                raise InputError(f"{label(path)}:{line}: expected one JSON object on each line")
-            if record:
+            if record := json_record(path, line, text):
                 yield line, record
 
 
