@@ -14,6 +14,7 @@ from squer_assets.metrics import Batch, create_metrics
 from squer_assets.metrics.base import Corpus
 from squer_assets.metrics.scoring import evaluate
 from squer_assets.metrics.totals import Scored
+from squer_assets.pipeline.drift import REFERENCE_DAYS, drift_rows
 from squer_assets.pipeline.slice import slice_rows
 from squer_assets.stats import family
 from squer_assets.stats.intervals import mean_estimate
@@ -134,6 +135,42 @@ def power(is_declared: bool, repeats: int) -> float:
     return flagged / repeats
 
 
+def _month(random: Random, kind: str, planted: int | None) -> set[tuple[int, str]]:
+    """The flagged days and slices of thirty days of 2,000 rows in four languages."""
+    languages, days = np.arange(2_000) % 4, []
+    slices = {family.ALL: np.arange(2_000), **_slices("language", languages)}
+    layout = SimpleNamespace(slices=slices, cases=languages, clusters=slices[family.ALL])
+    layout.weights_of = lambda _: None
+    metric = create_metrics(["token_f1"])["token_f1"]
+    for day in range(30):
+        rates = np.array([0.85, 0.8, 0.7, 0.75]) - np.array([0, 0, 0.15, 0]) * (day == planted)
+        means = rates[languages]
+        values = (
+            random.random(2_000) < means if kind == "pass/fail" else random.beta(means, 1 - means)
+        )
+        scores = {"m": (Scored(metric, values.astype(float), None), slices[family.ALL])}
+        days.append(slice_rows(scores, layout, 1))
+    return {
+        (day, row["slice_value"])
+        for day, own in enumerate(days)
+        for row in drift_rows(
+            own, [r for rows in days[:REFERENCE_DAYS] if rows is not own for r in rows]
+        )
+        if row["verdict"] != "steady"
+    }
+
+
+def quiet_months(repeats: int, kind: str = "pass/fail") -> float:
+    random = np.random.default_rng(6)
+    return np.mean([not _month(random, kind, None) for _ in range(repeats)])
+
+
+def drift_power(repeats: int, kind: str = "pass/fail") -> float:
+    """A drop of 15 points on one day, which may be a reference day, in one language."""
+    random = np.random.default_rng(7)
+    return np.mean([(n % 30, "2") in _month(random, kind, n % 30) for n in range(repeats)])
+
+
 def speed() -> None:
     """The slice table of 100,000 cases, 8 continuous metrics and 40 slices."""
     from scipy.stats import bootstrap
@@ -171,4 +208,7 @@ if __name__ == "__main__":
         print(f"coverage, {name}: {', '.join(shares)}", flush=True)
     for kind in MEANS:
         print(f"false alarms, {kind}: {false_alarms(kind, repeats):.1%}", flush=True)
+    for kind, months in (("pass/fail", repeats), ("skewed", repeats // 4)):
+        quiet, found = quiet_months(months, kind), drift_power(months, kind)
+        print(f"drift, {kind}: {quiet:.1%} of months quiet, {found:.1%} of drops found")
     print(f"power: {power(True, repeats):.1%} declared, {power(False, repeats):.1%} discovered")

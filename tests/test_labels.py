@@ -51,6 +51,9 @@ def test_published_spearman(project, service, shared):
         "select spearman, ci_low < spearman, n_labels, judge_version from judge_agreement"
     )
     assert found == (pytest.approx(0.662583, abs=1e-6), True, 360, "1.0.0")
+    assert project.sql("select metric, is_trusted, are_labels_old from judge_quality") == [
+        ("unieval.overall", True, False)
+    ]
 
 
 def test_the_check_fails_a_poor_judge_and_warns_of_old_labels(project, service, dagster):

@@ -1,6 +1,6 @@
 models:
   - name: stg_runs
-    description: A row for each run, without trials.
+    description: A row for each run, without trials and days of logged traffic.
     columns:
       - name: run_id
         tests: [unique]

@@ -14,4 +14,4 @@ select
     cost_per_1k_usd,
     latency_p95_ms
 from {{ ref('runs') }}
-where not is_trial
+where not is_trial and day is null

@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from squer_assets.cli import evaluate, labels, project, query, verdict
+from squer_assets.cli import evaluate, labels, lake, production, project, query, verdict
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.report.text import printable
 
@@ -31,12 +31,18 @@ for command in (
     query.explain,
     project.metrics,
     project.ui,
+    production.monitor,
+    production.harvest,
+    lake.verify,
+    lake.compact,
+    lake.purge,
 ):
     app.command()(command)
 baseline = typer.Typer(help="Baselines for a CI runner that has no lake.", no_args_is_help=True)
 baseline.command()(verdict.save)
 app.add_typer(baseline, name="baseline")
 app.add_typer(labels.app, name="labels")
+app.add_typer(production.online, name="online")
 
 
 def main() -> None:

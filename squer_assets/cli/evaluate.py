@@ -1,15 +1,12 @@
 """Commands that evaluate, or say what evaluating would take."""
 
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, say
+from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, prints_aside, say
 from squer_assets.cli.verdict import Against
 from squer_assets.report.text import dollars
 
@@ -20,18 +17,6 @@ Suites = Annotated[
 Models = Annotated[list[str] | None, typer.Option("--model", help="Only this model. Repeatable.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="A trial on this many sampled cases.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Ask the models again, and add a run.")]
-
-
-@contextmanager
-def _prints_aside() -> Iterator[None]:
-    """Standard output is for results: what users' own code prints goes to standard error."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
 
 
 def run(
@@ -60,7 +45,7 @@ def run(
     from squer_assets.yamlfile import label
 
     try:
-        with _prints_aside(), live_progress() as watch:
+        with prints_aside(), live_progress() as watch:
             result = launch.run(
                 suites or [],
                 models=models or [],
@@ -114,7 +99,7 @@ def plan(
     from squer_assets.pipeline.plan import make_plans
     from squer_assets.project import Project
 
-    with _prints_aside():
+    with prints_aside():
         lines = list(
             estimate(make_plans(Project(), suites or [], models or [], Asking(limit, fresh)))
         )

@@ -23,7 +23,7 @@ def export(
     """Write a random sample of answers as a sheet to label, without the judge's scores."""
     from squer_assets.pipeline.labels import export_sheet
 
-    count, scales = export_sheet(runs_of([suite])[0], output, size, metric, model)
+    count, scales = export_sheet(runs_of([suite], logs=True)[0], output, size, metric, model)
     say(f"Wrote {count:,} answers to {output}. Fill in these columns, then `squer labels import`:")
     for name, scale in scales.items():
         say(f"  {name}" + (f": from {scale[0]:g} to {scale[1]:g}" if scale else ""))
@@ -53,6 +53,6 @@ def report(suites: Suites = None) -> None:
     from squer_assets.pipeline.agreement import agreement
     from squer_assets.report.agreement import agreement_lines
 
-    for runs in runs_of(suites):
+    for runs in runs_of(suites, logs=True):
         lines = list(agreement_lines(agreement(runs.current())))
         say("\n".join([f"{runs.suite.name}:", *(lines or ["No current answer has a label."])]))

@@ -3,8 +3,10 @@
 import csv
 import json
 import math
+import os
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from enum import StrEnum
 from typing import Annotated, Any
@@ -25,6 +27,18 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print the
 
 def say(message: str, *, aside: bool = False) -> None:
     print(printable(message), file=sys.stderr if aside else sys.stdout)
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Standard output is for results: what users' own code prints goes to standard error."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
 
 
 def print_table(

@@ -50,7 +50,7 @@ _LINEAGE = """
     left join cases as c on (c.suite, c.dataset_version, c.dataset_hash, c.case_id)
         = (r.suite, r.dataset_version, r.dataset_hash, o.case_id)
     where o.case_id = $case_id and coalesce(r.model = $model, true)
-        and (r.run_id = $of or (r.suite = $of and r.is_current))
+        and (r.run_id = $of or (r.suite = $of and (r.is_current or r.day is not null)))
     order by r.model, o.sample, s.metric
 """
 

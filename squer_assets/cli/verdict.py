@@ -21,12 +21,14 @@ _DIFF_COLUMNS = """run_id baseline_run_id suite model baseline_model metric slic
     cases_needed latency_p95_delta_ms cost_per_1k_delta_usd n_added n_removed n_edited"""
 
 
-def runs_of(names: list[str] | None) -> "list[Runs]":
+def runs_of(names: list[str] | None, *, logs: bool = False) -> "list[Runs]":
     from squer_assets.pipeline.runs import Runs
     from squer_assets.project import Project
 
     project = Project()
-    found = [Runs(project, project.suite(name)) for name in names or project.suite_paths]
+    found = [Runs(project, project.suite(name)) for name in names or project.eval_suites()]
+    if logged := [runs.suite.name for runs in found if runs.suite.spec.logs and not logs]:
+        raise InputError(f"{logged[0]} reads logs. `squer monitor` shows its days and their drift.")
     if not (found := [runs for runs in found if names or runs.last()]):
         raise InputError("There are no runs yet. Start one with `squer run`.")
     return found
@@ -86,26 +88,36 @@ def report(
     against: Against = None,
 ) -> None:
     """Write each suite's report: one HTML file that works offline."""
+    from squer_assets.yamlfile import label
+
+    say("\n".join(map(label, write_reports(suites, output, against))))
+
+
+def write_reports(
+    suites: list[str] | None, output: Path | None, against: Path | None
+) -> list[Path]:
     from squer_assets.pipeline.verdict import Gating, judge
     from squer_assets.report.html import write_report
-    from squer_assets.yamlfile import label
 
     found = runs_of(suites)
     if output and len(found) > 1:
         raise InputError("A report is of one suite. Name it, as in `squer report SUITE -o FILE`.")
-    for runs in found:
-        say(label(write_report([judge(run, Gating(against)) for run in runs.current()], output)))
+    with found[0].lake.in_use():
+        judged = ([judge(run, Gating(against)) for run in runs.current()] for runs in found)
+        return [write_report(verdicts, output) for verdicts in judged]
 
 
 def rescore(run_ids: Annotated[list[str], typer.Argument(metavar="RUN_ID...")]) -> None:
     """Score an earlier run's stored answers with today's metrics. Only judges are asked."""
+    from squer_assets.lake.store import Lake
     from squer_assets.pipeline import runs
     from squer_assets.project import Project
 
     project = Project()
     for run_id in run_ids:
         suite = project.suite(runs.suite_of_run(project, run_id))
-        entry = runs.rescore(runs.Runs(project, suite).find(run_id, None))
+        with Lake(project.root).in_use():
+            entry = runs.rescore(runs.Runs(project, suite).find(run_id, None))
         say(f"Run {entry['run_id']} of {entry['model']} is at revision {entry['revision']}.")
         if errors := entry["n_judge_errors"]:
             raise SquerError(f"{errors:,} judgements failed. The same command tries them again.")

@@ -14,6 +14,7 @@ from squer_assets.defs.partitions import CELLS, EVAL_SETS
 from squer_assets.defs.verdicts import verdict_results
 from squer_assets.errors import SquerError, explain
 from squer_assets.hashing import digest
+from squer_assets.lake.compaction import tidy
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import stored_attempt
 from squer_assets.pipeline.cell import Cell
@@ -22,6 +23,7 @@ from squer_assets.pipeline.eval_sets import EvalSet, freeze, load_eval_set
 from squer_assets.pipeline.generate import generate
 from squer_assets.pipeline.score import has_judge_errors, score
 from squer_assets.pipeline.slice import slice_scores
+from squer_assets.pipeline.traffic import Traffic
 from squer_assets.pipeline.verdict import Gating
 from squer_assets.project import Project
 from squer_assets.report.results import run_report
@@ -34,8 +36,10 @@ class Session:
     root: Path
     cell: Cell | None = None
     gating: Gating = field(default_factory=Gating)
+    traffic: Traffic | None = None
     run_id: str | None = None  # the lake's, once there is one
-    failure: str | None = None
+    suite: str | None = None
+    error: Exception | None = None
     problems: list[str] = field(default_factory=list)  # with the SQL models
 
 
@@ -115,14 +119,17 @@ def eval_sets(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
 )
 def evaluate_cell(context: dg.AssetExecutionContext, config: CellConfig) -> Iterator[Any]:
     session: Session = context.resources.session
+    lake = Lake(session.root)
     try:
-        if cell := session.cell or load_cell(context, config, session.root):
-            for result in _steps(context, cell, session):
-                if not cell.asking.limit:  # a trial's figures must not pass for the partition's
-                    yield result
+        with lake.in_use():
+            if cell := session.cell or load_cell(context, config, session.root):
+                for result in _steps(context, cell, session):
+                    if not cell.asking.limit:  # a trial's figures must not pass for the partition's
+                        yield result
+            tidy(lake)
     except (SquerError, OSError) as error:
-        session.failure = explain(error)
-        raise dg.Failure(session.failure, allow_retries=False) from None
+        session.error = error
+        raise dg.Failure(explain(error), allow_retries=False) from None
 
 
 def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> Iterator[Any]:
@@ -150,19 +157,14 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
         yield made("metric_scores", digest(parts), {**rows, "scores": metadata.preview(table)})
     if "slice_tables" in selected:
         part = slice_scores(cell, attempt)
-        slices = lake.read("slices", suite, [part]).collect().to_dicts()
+        slices = lake.rows("slices", suite, [part])
         yield made("slice_tables", part, {"results": metadata.results_table(slices)})
     if "run_manifests" in selected:
         entry = commit(cell, attempt)
-        session.run_id = attempt.run_id
+        session.run_id, session.suite = attempt.run_id, suite
         report = run_report(lake, entry, history(lake, suite))
         facts = {
-            "results": metadata.results_table(report.totals),
-            **{
-                row["metric"]: round(row["value"], 4)
-                for row in report.totals
-                if "." not in row["metric"] and row["value"] is not None
-            },
+            **metadata.total_facts(report.totals),
             **metadata.run_facts(entry),
             **({"notes": "\n".join(report.notes)} if report.notes else {}),
             "run_id": attempt.run_id,

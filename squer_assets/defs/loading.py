@@ -7,6 +7,7 @@ from pydantic import Field
 
 from squer_assets.errors import InputError
 from squer_assets.hashing import digest
+from squer_assets.lake.store import Lake
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import history
 from squer_assets.pipeline.eval_sets import load_eval_set
@@ -15,6 +16,7 @@ from squer_assets.pipeline.references import unwritten, write_references
 from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.verdict import Gating, check_gates
 from squer_assets.project import Project
+from squer_assets.project.suite import Suite
 from squer_assets.providers.limits import Caps
 
 UNATTENDED_BUDGET_USD = 5.0
@@ -60,15 +62,26 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
     return cell
 
 
+def unattended_caps(
+    lake: Lake, suite: Suite, ledger: str, budget: float | None = None, calls: int | None = None
+) -> Caps:
+    """The caps that are given, or else the suite's, or else the defaults."""
+    budgets = budget, suite.spec.budget_usd, UNATTENDED_BUDGET_USD
+    counts = calls, suite.spec.max_calls, UNATTENDED_MAX_CALLS
+    return Caps(
+        lake.work / f"{ledger}.caps",
+        next(cap for cap in budgets if cap is not None),
+        next(cap for cap in counts if cap is not None),
+    )
+
+
 def _caps(context: dg.AssetExecutionContext, config: CellConfig, cell: Cell) -> Caps | None:
     """The cells of one bump share their caps, and so do those of one backfill."""
-    budget, calls, spec = config.budget_usd, config.max_calls, cell.suite.spec
-    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
     if config.unattended:
-        budget = UNATTENDED_BUDGET_USD if spec.budget_usd is None else spec.budget_usd
-        calls = UNATTENDED_MAX_CALLS if spec.max_calls is None else spec.max_calls
         rubrics = [rubric.spec.version for rubric in cell.project.rubrics_among(cell.metrics)]
-        ledger = digest(cell.eval_set.key, rubrics)
+        return unattended_caps(cell.lake, cell.suite, digest(cell.eval_set.key, rubrics))
+    budget, calls = config.budget_usd, config.max_calls
+    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
     return (
         None if budget is calls is None else Caps(cell.lake.work / f"{ledger}.caps", budget, calls)
     )

@@ -73,6 +73,13 @@ def results_table(slices: list[dict[str, Any]]) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(text.markdown(header, rows))
 
 
+def total_facts(slices: list[dict[str, Any]]) -> dict[str, Any]:
+    """The table, and each metric's total as a number, which the UI plots over time."""
+    totals = (row for row in slices if row["slice"] == "all" and "." not in row["metric"])
+    plotted = {row["metric"]: round(row["value"], 4) for row in totals if row["value"] is not None}
+    return {"results": results_table(slices), **plotted}
+
+
 def run_facts(figures: dict[str, Any]) -> dict[str, Any]:
     return {
         "model_version": figures["model_version"],

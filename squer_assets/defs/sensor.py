@@ -39,6 +39,8 @@ def bumped(
     A version is new if it is above all that have been evaluated, and there are some.
     """
     suite = project.suite(name)
+    if suite.spec.logs:
+        return None
     runs, rubrics = Runs(project, suite), project.rubrics_among(project.metrics(suite))
     version = suite.spec.version
     state = " ".join([version, *(f"{rubric.name}@{rubric.spec.version}" for rubric in rubrics)])

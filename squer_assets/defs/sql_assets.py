@@ -58,8 +58,12 @@ def sql_assets(root: Path) -> list[dg.AssetsDefinition]:
                     columns = map(dg.TableColumn, view.columns, map(str, view.types))
                     facts = {"dagster/column_schema": dg.TableSchema(list(columns))}
                     yield dg.MaterializeResult(asset_key=name, metadata=facts)
-                # After a cell, a model with a row for each case is tested on that run's rows.
-                scope = session.run_id if {"run_id", "case_id"} <= set(view.columns) else None
+                # After a cell, only its suite's rows are tested, or its run's where they are many.
+                scope = (
+                    {"suite": session.suite} if session.suite and "suite" in view.columns else {}
+                )
+                if session.run_id and {"run_id", "case_id"} <= set(view.columns):
+                    scope["run_id"] = session.run_id
                 for test in schemas.tests.get(name, {}).values():
                     key = dg.AssetCheckKey(dg.AssetKey(name), test.name)
                     if key not in context.selected_asset_check_keys:

@@ -10,12 +10,38 @@ import duckdb
 from squer_assets.files import replacing
 from squer_assets.hashing import digest
 from squer_assets.lake.layout import FOLDER, TABLES, check_format
+from squer_assets.lake.packs import PACKS, Generation, current_generation
 from squer_assets.lake.sql_models import SqlModels
 from squer_assets.starter import project_root
 
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def _source(lake: Path, table: str, known: Generation) -> str:
+    """A table's rows, each from one file, by whichever generation is the newest at query time.
+
+    What `known` has retired is also named outright. DuckDB then never opens those files, so they
+    can be deleted under a running query.
+    """
+    folder, skip = glob.escape(str(lake)), len(str(lake)) + 2
+    gone = sorted(_literal(name) for name in known.retired if name.startswith(f"{table}/"))
+    return f"""(
+        select f.* exclude (filename)
+        from (
+            select max(number) as number, arg_max(retired, number) as retired
+            from read_json({_literal(f"{folder}/packs/*.json")}, filename = true,
+                hive_partitioning = false, columns = {{number: 'bigint', retired: 'varchar[]'}})
+            where filename[{skip}:] >= '{known.file("json")}'
+        ) as g,
+        read_parquet({_literal(f"{folder}/{table}/*/*.parquet")}, filename = true,
+            hive_partitioning = false) as f
+        where f.filename[{skip}:] not in ({", ".join(["''", *gone])})
+            and not list_contains(g.retired, f.filename[{skip}:])
+            and coalesce(try_cast(regexp_extract(f.filename, '/{PACKS}/(\\d+)[.]parquet$', 1)
+                as bigint) <= g.number, true)
+    )"""
 
 
 def _open_copy(catalog: Path) -> duckdb.DuckDBPyConnection:
@@ -50,16 +76,13 @@ def connect(project: Path | str = ".") -> duckdb.DuckDBPyConnection:
     The catalog is rebuilt first if a view has changed or the project has moved.
     """
     root = project_root(project)
-    lake = root / FOLDER
+    lake = (root / FOLDER).resolve()  # machines that share a lake link to it
     if not check_format(lake):
         from squer_assets.lake.store import Lake  # Polars is slow to import, and rarely needed here
 
         Lake(root).create()
-    sources = {
-        table: f"read_parquet({_literal(f'{glob.escape(str(lake))}/{table}/*/*.parquet')}, "
-        "hive_partitioning = false)"
-        for table in TABLES
-    }
+    generation = current_generation(lake)
+    sources = {table: _source(lake, table, generation) for table in TABLES}
     views = Path(__file__).with_name("views.sql").read_text().format(table="{table}", **sources)
     models = SqlModels(root)
     signature = digest(views, models.sources, models.problems)
@@ -73,6 +96,15 @@ def connect(project: Path | str = ".") -> duckdb.DuckDBPyConnection:
         pass  # it holds only views, so a missing or damaged one is simply made again
     _build(catalog, views, models, signature)
     return _open_copy(catalog)
+
+
+def connect_to_parts(lake: Path) -> duckdb.DuckDBPyConnection:
+    """A scratch database with a view of each table's stored rows, committed or not."""
+    connection = duckdb.connect(config={"temp_directory": str(lake / "work" / "spill")})
+    generation = current_generation(lake)
+    for table in TABLES:
+        connection.execute(f"create view {table} as from {_source(lake, table, generation)}")
+    return connection
 
 
 def broken_models(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from squer_assets.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "lakehouse"
 
 
@@ -47,6 +47,15 @@ TABLES = {
     "agreement": _columns("""part suite dataset_version run_id model metric metric_version
         judge_version judge_model n_labels:int spearman:float kappa:float judged_value:float
         corrected_value:float ci_low:float ci_high:float labelled_at:time measured_at:time"""),
+    # A day of traffic against the reference days. It shows while that day's slices are current.
+    "drift": _columns("""part run_id suite day metric direction slice slice_value n:int value:float
+        reference_days:int reference_n:int reference_value:float delta:float p_value:float
+        p_adjusted:float verdict slices_part checked_at:time"""),
+    "online": _columns("""part suite model metric direction period:time n:float value:float
+        sd:float is_rate:bool imported_at:time"""),
+    # Not a view: which stored answers and judges' replies belong to a case, for a purge to find.
+    "requests": _columns("part suite run_id case_id request_key"),
+    "tombstones": _columns("part suite case_id content purged_at:time"),
     "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
     "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
         git_commit started_at:time asked_at:time committed_at:time is_trial:bool
@@ -58,14 +67,16 @@ TABLES = {
 }
 # Not a view: what was paid for, by model fingerprint, for any later run to reuse.
 ANSWERS = _columns(f"request_key paid_by answered_at:float {_REPLY}")
+# Where each packed part lies.
+INDEX = _columns("table suite part file offset:int rows:int written_at:float")
 
 
 def check_format(lake: Path) -> bool:
-    """Whether the lake exists. One that this release cannot read is refused."""
+    """Whether the lake exists, in this format. One of a later format is refused."""
     try:
         found = json.loads((lake / "format.json").read_text())["format"]
     except FileNotFoundError:
         return False
-    if found != FORMAT:
+    if found > FORMAT:
         raise InputError(f"{lake} has format {found} and this SQUER reads {FORMAT}. Upgrade SQUER.")
-    return True
+    return bool(found == FORMAT)

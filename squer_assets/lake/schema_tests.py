@@ -34,11 +34,15 @@ class SchemaTest:
     failures: str  # a query for the rows of `tested` that fail
     values: list[Any]
 
-    def count(self, connection: duckdb.DuckDBPyConnection, model: str, run_id: str | None) -> int:
-        """The failing rows. With `run_id`, only that run's rows are looked at."""
-        rows = f"select * from {quoted(model)}" + (" where run_id = ?" if run_id else "")
+    def count(
+        self, connection: duckdb.DuckDBPyConnection, model: str, scope: dict[str, str]
+    ) -> int:
+        """The failing rows, among those that have the values in `scope`."""
+        rows = f"select * from {quoted(model)} where " + " and ".join(
+            ["true", *(f"{name} = ?" for name in scope)]
+        )
         query = f"with tested as ({rows}) select count(*) from ({self.failures})"
-        values = [run_id, *self.values] if run_id else self.values
+        values = [*scope.values(), *self.values]
         return int(connection.execute(query, values).fetchall()[0][0])
 
 

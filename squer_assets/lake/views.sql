@@ -4,7 +4,8 @@
 
 create view runs as
 with newest as (
-    select * exclude (part) replace (max(asked_at) over (partition by run_id) as asked_at)
+    select * exclude (part) replace (max(asked_at) over (partition by run_id) as asked_at),
+        try_cast(case when dataset_version like '%-%' then dataset_version end as date) as day
     from {commits}
     qualify row_number() over (partition by run_id order by revision desc, committed_at desc) = 1
 )
@@ -14,7 +15,7 @@ select
         partition by suite, dataset_version, model, is_trial order by asked_at desc, committed_at desc
     ) = 1 as is_latest,
     not is_trial and row_number() over (
-        partition by suite, model, is_trial order by asked_at desc, committed_at desc
+        partition by suite, model, is_trial order by day desc, asked_at desc, committed_at desc
     ) = 1 as is_current
 from newest;
 
@@ -22,7 +23,8 @@ create view cases as
 with shown as materialized (
     select arg_max(cases_part, created_at) as part
     from {snapshots}
-    group by suite, dataset_version, dataset_hash
+    -- A day of logged traffic has one set of rows, the newest.
+    group by suite, dataset_version, case when dataset_version not like '%-%' then dataset_hash end
 )
 select c.* exclude (part, json_columns) replace (c.fields::json as fields)
 from (select count(*) from shown) as listed_first, {cases} as c
@@ -41,11 +43,13 @@ from (select count(*) from shown) as listed_first, {scores} as s
 semi join shown using (part);
 
 create view scores_history as
-select s.* exclude (part), shown.revision, shown.is_superseded
+select s.* exclude (part), shown.* exclude (part)
 from (
-    select part, min(revision) as revision, max(revision) < max(newest) as is_superseded
+    select part, min(revision) as revision, min(committed_at) as committed_at,
+        max(revision) < max(newest) as is_superseded
     from (
-        select unnest(scores_parts) as part, revision, max(revision) over (partition by run_id) as newest
+        select unnest(scores_parts) as part, revision, committed_at,
+            max(revision) over (partition by run_id) as newest
         from {commits}
     )
     group by part
@@ -116,6 +120,20 @@ select
         lambda later: (later ->> '$.tool_call_id') = (call ->> '$.id')
     )[1] ->> '$.content' as result
 from calls;
+
+create view drift as
+select d.* exclude (part, slices_part) replace (d.day::date as day)
+from runs as r
+join {drift} as d using (slices_part)
+qualify d.part = max(d.part) over (partition by d.suite, d.run_id) and d.metric is not null;
+
+create view online_results as
+select * exclude (part)
+from {online}
+qualify row_number() over (partition by suite, model, metric, period order by imported_at desc) = 1;
+
+create view tombstones as
+select distinct suite, case_id, purged_at from {tombstones};
 
 create view labels as
 select suite, item, case_id, model, metric, value, labelled_at

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
@@ -48,23 +49,21 @@ def run(
     lake = Lake(loaded.root)
     suites, models = ([names] if isinstance(names, str) else names for names in (suites, models))
     gating = Gating(Path(against).resolve() if against else None, gates and not limit)
-    plans = make_plans(loaded, suites, models, asking)
-    unreferenced = _check(plans, budget_usd, gating)
     ledger = lake.work / f"{uuid.uuid4().hex}.caps"
     terms = Terms(
         None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls), gating
     )
-    try:
-        for key in unreferenced:
+    with lake.in_use(), ExitStack() as stack:
+        stack.callback(ledger.unlink, missing_ok=True)
+        plans = make_plans(loaded, suites, models, asking)
+        for key in (unreferenced := _check(plans, budget_usd, gating)):
             write_references(loaded, key, limit, terms.caps)
         if unreferenced:
             plans = make_plans(loaded, suites, models, asking)
         progress = {plan.cell.label: Progress(plan.answers, plan.reused) for plan in plans}
         watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
         failures = _run_cells(plans, terms, progress, jobs)
-    finally:
-        ledger.unlink(missing_ok=True)
-    return conclude(plans, progress, failures, gating)
+        return conclude(plans, progress, failures, gating)
 
 
 def _check(plans: list[Plan], budget_usd: float | None, gating: Gating) -> list[str]:

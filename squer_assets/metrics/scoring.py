@@ -168,6 +168,9 @@ def _with_rulings(
         for name in ("error", "model_version")
     )
     costs = {} if is_part else {f"judge_{name}": total(name) for name in ("cost_usd", "spent_usd")}
+    if not is_part:
+        keys = [[ruling.key for ruling in own] for own in rulings]
+        costs["request_key"] = pl.Series(keys, dtype=pl.List(pl.String))
     return frame.with_columns(
         value=pl.when(error.is_null()).then("value"),
         reason=pl.coalesce(error, "reason"),

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import polars as pl
 
 from squer_assets.hashing import digest
-from squer_assets.lake.layout import TABLES
-from squer_assets.lake.store import schema
+from squer_assets.lake.store import Row
 from squer_assets.pipeline.labels import items_of
 from squer_assets.pipeline.runs import Run
 from squer_assets.stats.agreement import corrected_mean, kappa, spearman
 
-Row = dict[str, Any]
 MIN_SPEARMAN = 0.6
 MAX_AGE = timedelta(days=92)
 MIN_TO_CORRECT = 20  # labels of one run; with fewer, the interval is not to be trusted
@@ -29,11 +26,8 @@ def agreement(current: list[Run]) -> list[Row]:
         labels = lake.read("labels", suite).drop_nulls("value").sort("stored_at").collect()
         if not (rows := list(_rows(current, labels))):
             return []
-        table = pl.from_dicts(rows, schema=schema(TABLES["agreement"])).drop(
-            "part", "suite", "measured_at"
-        )
-        lake.write("agreement", suite, part, table.lazy(), measured_at=datetime.now(UTC))
-    return lake.read("agreement", suite, [part]).collect().to_dicts()
+        lake.write("agreement", suite, part, rows, measured_at=datetime.now(UTC))
+    return lake.rows("agreement", suite, [part])
 
 
 def is_low(row: Row) -> bool:

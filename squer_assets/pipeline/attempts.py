@@ -19,6 +19,7 @@ class Attempt:
     is_fresh: bool = False
     errors: int = 0
     rejected: int = 0
+    request_key: str | None = None  # of its first answer
 
     @property
     def run_id(self) -> str:
@@ -39,7 +40,7 @@ def last_attempt(cell: Cell) -> Attempt | None:
         return None
     generation, number = max(tuple(map(int, part.split("-")[1:])) for part in parts)
     counts = outputs_of(cell, Attempt(cell.key, generation, number)).select(
-        pl.col("is_fresh").first(),
+        pl.col("is_fresh", "request_key").first(),
         errors=(pl.col("status") == "error").sum(),
         rejected=pl.col("is_rejected").sum(),
     )
@@ -65,7 +66,9 @@ def next_attempt(cell: Cell, last: Attempt | None) -> Attempt | None:
     fresh = cell.asking.fresh and not cell.is_recorded
     if last is None:
         return Attempt(cell.key, 1, 1, fresh)
-    written = cell.lake.path("outputs", cell.suite.name, last.part).stat().st_mtime
+    if cell.content:
+        return None if last.request_key == cell.content else Attempt(cell.key, 1, last.number + 1)
+    written = cell.lake.written_at("outputs", cell.suite.name, last.part)
     if fresh:  # it resumes only a fresh run, and only while a retry can mend something
         is_due = not (
             last.is_fresh and (last.errors > last.rejected or written > cell.asking.since)

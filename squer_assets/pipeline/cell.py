@@ -12,6 +12,7 @@ from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
+from squer_assets.project.models import Model
 from squer_assets.project.prompt import Prompt
 from squer_assets.project.recorded import recorded_answers
 from squer_assets.project.suite import listed
@@ -35,10 +36,12 @@ class Asking:
 class Cell(Subject):
     """Making one checks the suite, the model and the cases against each other."""
 
+    content: str | None = None  # where it is set, other content makes a revision and not a run
+
     def __init__(self, project: Project, eval_set: EvalSet, model: str, asking: Asking) -> None:
         suite, self.asking = eval_set.suite, asking
         super().__init__(project, eval_set, model, suite.spec.samples, asking.limit)
-        entry = project.model(model)
+        entry = self._model()
         self.provider = entry.provider
         self.is_recorded = isinstance(self.provider, Recorded)
         with project.models.at(model):
@@ -102,7 +105,7 @@ class Cell(Subject):
             samples, how="cross", maintain_order="left_right"
         )
         if self.is_recorded:
-            return grid.with_columns(request_key=pl.lit(None, pl.String))
+            return grid.with_columns(request_key=pl.lit(self.content, pl.String))
         keys = [
             pl.Series(
                 [
@@ -139,6 +142,9 @@ class Cell(Subject):
     @cached_property
     def _case_hashes(self) -> dict[str, str]:
         return {name: self.cases.hash_of(cells) for name, cells in self.case_columns.items()}
+
+    def _model(self) -> Model:
+        return self.project.model(self.model)
 
     def _case_columns(self) -> dict[str, pl.Series]:
         """What the provider sees of a case: never the reference, nor other models' answers."""

@@ -19,6 +19,7 @@ from squer_assets.pipeline.slice import slice_scores, slices_part
 from squer_assets.pipeline.subject import Subject
 
 Commit = dict[str, Any]
+LATENCY_P95 = pl.col("latency_ms").quantile(0.95, "linear")
 
 
 def history(lake: Lake, suite: str) -> pl.DataFrame:
@@ -130,7 +131,7 @@ def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
         n_errors=(~answered).sum(),
         n_reused=pl.sum("is_reused"),
         cost_per_1k_usd=total("cost_usd") / answered.sum() * 1000,
-        latency_p95_ms=pl.col("latency_ms").quantile(0.95, "linear"),
+        latency_p95_ms=LATENCY_P95,
     )
     return figures.collect().row(0, named=True)
 

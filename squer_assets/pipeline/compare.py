@@ -3,23 +3,21 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from squer_assets.hashing import digest
-from squer_assets.lake.layout import TABLES
-from squer_assets.lake.store import schema
+from squer_assets.lake.store import Row
 from squer_assets.metrics import Metric
 from squer_assets.metrics.totals import Scored
 from squer_assets.pipeline.baseline_file import SavedRun
+from squer_assets.pipeline.commit import LATENCY_P95
 from squer_assets.pipeline.runs import Run
 from squer_assets.pipeline.slice import METHODS
 from squer_assets.stats import family
 from squer_assets.stats.resampling import Ints, Totals
 
-Row = dict[str, Any]
 COUNTS = ("n_shared", "n_added", "n_removed", "n_edited")
 
 
@@ -67,7 +65,7 @@ def compare(kind: str, new: Run, old: Run | SavedRun, *, keep: bool = True) -> C
     inputs = [kind, sides, eval_set.layout.spec, eval_set.part, METHODS]
     part = f"{new.commit['run_id']}-{digest(inputs, getattr(old, 'cases', None), length=12)}"
     if lake.has("comparisons", suite, part):
-        rows = lake.read("comparisons", suite, [part]).collect().to_dicts()
+        rows = lake.rows("comparisons", suite, [part])
         return Comparison(kind, new, old, rows, {name: rows[0][name] for name in COUNTS})
     shared, counts = shared_cases(new, old)
     facts = {
@@ -83,10 +81,7 @@ def compare(kind: str, new: Run, old: Run | SavedRun, *, keep: bool = True) -> C
     }
     rows = [{**facts, **row} for row in _rows(new, old, shared)]
     if keep and rows:
-        table = pl.from_dicts(rows, schema=schema(TABLES["comparisons"])).drop("part")
-        lake.write(
-            "comparisons", suite, part, table.lazy().with_columns(compared_at=datetime.now(UTC))
-        )
+        lake.write("comparisons", suite, part, rows, compared_at=datetime.now(UTC))
     return Comparison(kind, new, old, rows, counts)
 
 
@@ -161,7 +156,7 @@ def _cost_changes(answers: list[pl.DataFrame], members: Ints, size: int) -> Row:
     inside[members] = True
     cost = pl.col("cost_usd")
     figures = {
-        "latency_p95_delta_ms": pl.col("latency_ms").quantile(0.95, "linear"),
+        "latency_p95_delta_ms": LATENCY_P95,
         "cost_per_1k_delta_usd": pl.when(~cost.has_nulls()).then(cost.mean() * 1000),
     }
     new, old = (side.filter(inside[side["row"].to_numpy()]).select(**figures) for side in answers)

@@ -30,9 +30,10 @@ class EvalSet:
     hash: str
     cases: Cases
     recorded: list[str]  # the columns that recorded models read, which may change freely
-    table: Table | None = None  # None for an earlier version, which comes from the lake
+    table: Table | None = None  # the file, where the cases come from one
     frozen: versions.Frozen | None = None  # its entry in the lock file
     unreferenced: list[str] = field(default_factory=list)  # cases whose reference is still to write
+    stored_part: str | None = None  # for an earlier version, which comes from the lake
 
     @property
     def key(self) -> str:
@@ -40,15 +41,17 @@ class EvalSet:
 
     @property
     def part(self) -> str:
-        return f"{self.version}-{digest(self.hash, self.cases.hashes)}"
+        return self.stored_part or f"{self.version}-{digest(self.hash, self.cases.hashes)}"
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.suite, self.cases, strict=self.table is not None)
+        return Layout(self.suite, self.cases, strict=not self.stored_part)
 
     def where(self, case_id: str) -> str:
         row = (self.cases.ids == case_id).arg_true()[0]
-        return self.table.where(row) if self.table else f"{self.key}, case {case_id}"
+        if self.table and row < len(self.table.lines):
+            return self.table.where(row)
+        return f"{self.key}, case {case_id}"
 
 
 def _recorded_in(project: Project, suite: Suite, cases: Cases) -> list[str]:
@@ -65,13 +68,38 @@ def _read(project: Project, suite: Suite, version: str) -> EvalSet:
     return EvalSet(suite, version, frozen.hash, cases, recorded, table, frozen)
 
 
-def _with_references(eval_set: EvalSet) -> EvalSet:
+def _completed(lake: Lake, eval_set: EvalSet) -> EvalSet:
     """Written references are outside the lock file, which holds the user's own cells."""
-    if not eval_set.suite.spec.reference_model:
-        return eval_set
-    cases, lacking = with_written(eval_set.suite, eval_set.cases)
-    whole = digest(eval_set.hash, cases.hashes["reference"])
-    return replace(eval_set, hash=whole, cases=cases, unreferenced=lacking)
+    if eval_set.suite.spec.reference_model:
+        cases, lacking = with_written(eval_set.suite, eval_set.cases)
+        whole = digest(eval_set.hash, cases.hashes["reference"])
+        eval_set = replace(eval_set, hash=whole, cases=cases, unreferenced=lacking)
+    _refuse_purged(lake, eval_set)
+    return eval_set
+
+
+def content_hash(*texts: Any) -> str:
+    """What a tombstone keeps, to know a case again: from its three roles and its fields."""
+    return digest(*texts[:-1], json.loads(texts[-1]))
+
+
+def _refuse_purged(lake: Lake, eval_set: EvalSet) -> None:
+    """A run must not bring back what a purge has deleted."""
+    if not (
+        gone := {(r["case_id"], r["content"]) for r in lake.rows("tombstones", eval_set.suite.name)}
+    ):
+        return
+    suspects = eval_set.cases.take(eval_set.cases.ids.is_in([id_ for id_, _ in gone]).arg_true())
+    back = [
+        row["case_id"]
+        for row in _snapshot(suspects).collect().to_dicts()
+        if (row["case_id"], content_hash(*map(row.get, _TEXTS), row["fields"])) in gone
+    ]
+    if back:
+        raise InputError(
+            f"{eval_set.where(back[0])}: this case has been purged. Take the purged cases out "
+            f"({', '.join(back[:10])}{', …' * (len(back) > 10)}), and run `squer bump`."
+        )
 
 
 def load_eval_set(project: Project, reference: str) -> EvalSet:
@@ -82,7 +110,7 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
         return stored_eval_set(project, suite, version)
     found = _read(project, suite, suite.spec.version)
     if not (frozen := versions.read_lock(suite).get(found.version)):
-        return _with_references(found)
+        return _completed(lake, found)
     if changes := frozen.changes(found.cases, found.recorded):
         if before := _newest_snapshot(lake, suite.name, found.version, frozen.hash):
             changes += _changed_cases(stored_cases(lake, suite, before), found)
@@ -92,8 +120,8 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
             f"{'; '.join(changes)}.\nRun `{command}` to make them a new version."
         )
     assert found.frozen
-    return _with_references(
-        replace(found, hash=frozen.hash, frozen=replace(found.frozen, hash=frozen.hash))
+    return _completed(
+        lake, replace(found, hash=frozen.hash, frozen=replace(found.frozen, hash=frozen.hash))
     )
 
 
@@ -116,22 +144,25 @@ def _changed_cases(before: Cases, after: EvalSet) -> list[str]:
 def bump(project: Project, name: str, part: versions.Part) -> EvalSet:
     """Freeze the suite's cases, as they are now, under its next version."""
     suite = project.suite(name)
-    bumped = _with_references(
-        _read(project, suite, versions.next_version(suite.spec.version, suite.lock_path, part))
+    version, lake = (
+        versions.next_version(suite.spec.version, suite.lock_path, part),
+        Lake(project.root),
     )
-    freeze(Lake(project.root), bumped)
+    with lake.in_use():
+        freeze(lake, bumped := _completed(lake, _read(project, suite, version)))
     versions.write_version(suite.file, bumped.version)
     return bumped
 
 
 def freeze(lake: Lake, eval_set: EvalSet) -> None:
     """Record the version in the lock file, and its cases in the lake."""
-    if eval_set.frozen is None:
+    if eval_set.stored_part:
         return
     suite, cases = eval_set.suite, eval_set.cases
     identity = {"dataset_version": eval_set.version, "dataset_hash": eval_set.hash}
     with lake.lock("freeze", suite.name):
-        versions.freeze(suite, eval_set.version, eval_set.frozen)
+        if eval_set.frozen:
+            versions.freeze(suite, eval_set.version, eval_set.frozen)
         if eval_set.unreferenced:
             return
         if not lake.has("cases", suite.name, eval_set.part):
@@ -191,14 +222,20 @@ def stored_eval_set(
         raise InputError(
             f"{suite.name}: {unknown('version', version, [*newest, suite.spec.version])}"
         )
-    cases = stored_cases(lake, suite, newest[version]["cases_part"])
+    part = newest[version]["cases_part"]
+    if not (cases := stored_cases(lake, suite, part)):
+        raise InputError(f"all cases of {suite.name} {version} have been purged")
     recorded = _recorded_in(project, suite, cases)
-    return EvalSet(suite, version, newest[version]["dataset_hash"], cases, recorded)
+    return EvalSet(
+        suite, version, newest[version]["dataset_hash"], cases, recorded, stored_part=part
+    )
 
 
 def stored_cases(lake: Lake, suite: Suite, part: str, *conditions: pl.Expr) -> Cases:
-    rows = lake.read("cases", suite.name, [part]).filter(True, *conditions).collect()
-    chunks = []
+    """Without those that have been purged."""
+    stored = lake.read("cases", suite.name, [part])
+    rows = stored.filter(pl.col("fields").is_not_null(), *conditions).collect()
+    chunks = [pl.DataFrame(schema={"id": pl.String})]
     for chunk in rows.iter_slices(CHUNK):
         fields = [json.loads(text) for text in chunk["fields"]]
         columns = {"id": encode(chunk["case_id"])}
@@ -209,4 +246,4 @@ def stored_cases(lake: Lake, suite: Suite, part: str, *conditions: pl.Expr) -> C
         columns |= {name: encode(row[name] for row in fields) for name in fields[0]}
         chunks.append(pl.DataFrame(columns))
     aliases = {name: role for role, name in suite.roles.items() if isinstance(name, str)}
-    return Cases(rows["case_id"], pl.concat(chunks), aliases)
+    return Cases(rows["case_id"], pl.concat(chunks[1:] or chunks), aliases)

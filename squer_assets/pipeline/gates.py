@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from squer_assets.lake.store import Row
 from squer_assets.pipeline.commit import missing
-from squer_assets.pipeline.compare import Comparison, Row
+from squer_assets.pipeline.compare import Comparison
 from squer_assets.pipeline.runs import Run
 from squer_assets.project.gates import Gate
 from squer_assets.stats.family import MIN_UNITS

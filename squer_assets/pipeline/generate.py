@@ -24,7 +24,7 @@ def paid_by(cell: Cell, attempt: Attempt) -> str | None:
 
 def open_requests(cell: Cell, last: Attempt | None, attempt: Attempt) -> pl.DataFrame:
     """The rows of the cell's grid that earlier attempts at this run have not answered."""
-    if last is None or attempt.number == 1:
+    if last is None or attempt.number == 1 or cell.is_recorded:
         return cell.grid
     failed = outputs_of(cell, last).filter(status="error").select("case_id", "sample").collect()
     return cell.grid.join(failed, on=failed.columns, how="semi", maintain_order="left")
@@ -46,6 +46,7 @@ def generate(cell: Cell) -> Attempt:
         }
         wanted, asked = open_requests(cell, last, attempt), Asked()
         if not cell.is_recorded:
+            cell.lake.write("requests", cell.suite.name, attempt.part, wanted.lazy(), **facts)
             cell.progress.reused, cell.progress.done = len(cell.grid) - len(wanted), 0
             asked = _asker(cell, attempt).ask(
                 cell.provider, wanted["request_key"], cell.requests_for

@@ -71,7 +71,9 @@ class ModelJudge:
             with suppress(KeyError, ValueError):
                 text, version, cost, payer = stored[key]
                 is_own = payer == self.asker.payer and key not in self.charged
-                ruling = Ruling(read(index, text), None, version, cost, cost if is_own else 0.0)
+                ruling = Ruling(
+                    read(index, text), None, version, cost, cost if is_own else 0.0, key
+                )
                 self.charged.add(key)
             if ruling.error and self.is_dry:
                 self.unasked.append(questions[index])

@@ -54,9 +54,14 @@ def make_plans(
     project: Project, suites: Sequence[str], models: Sequence[str], asking: Asking
 ) -> list[Plan]:
     """A model that none of the suites lists is run on them all."""
-    if not (names := list(dict.fromkeys(suites or project.suite_paths))):
+    if not (names := list(dict.fromkeys(suites or project.eval_suites()))):
+        if project.suite_paths:
+            raise InputError("The suites all read logs. Score them with `squer monitor`.")
         raise InputError("There are no suites. Add datasets/NAME.yaml, or run `squer init`.")
-    listed = {name: project.suite(name.partition("@")[0]).spec.models for name in names}
+    specs = {name: project.suite(name.partition("@")[0]).spec for name in names}
+    if logged := [name for name, spec in specs.items() if spec.logs]:
+        raise InputError(f"{logged[0]} reads logs. Score them with `squer monitor`.")
+    listed = {name: spec.models for name, spec in specs.items()}
     guests = [model for model in models if not any(model in own for own in listed.values())]
     plans = []
     for name, own in listed.items():

@@ -11,9 +11,11 @@ from squer_assets.pipeline.score import lineage, score_parts, with_rows
 from squer_assets.pipeline.subject import Subject
 
 _KEY = ["case_id", "sample"]
-_ANSWER = (
-    "model_version status output reasoning error latency_ms input_tokens output_tokens cost_usd"
+ANSWER_COLUMNS = (
+    *("model_version", "status", "output", "reasoning", "error"),
+    *("latency_ms", "input_tokens", "output_tokens", "cost_usd"),
 )
+SCORE_COLUMNS = ("value", "status", "reason", "metric_version", "judge_model")
 _LINES = 50_000
 
 
@@ -35,12 +37,12 @@ def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
         '"'
         + pl.col("metric").str.replace_all(r'["\\]', r"\$0")
         + '":'
-        + pl.struct(
-            "value", "status", "reason", "metric_version", "judge_model"
-        ).struct.json_encode()
+        + pl.struct(*SCORE_COLUMNS).struct.json_encode()
     )
     with path.open("wb") as file:
-        for start in range(0, len(subject.cases) * subject.samples, _LINES):
+        for start in range(
+            0, outputs_of(subject, attempt).select(pl.len()).collect().item(), _LINES
+        ):
             answers = with_rows(
                 subject, outputs_of(subject, attempt).slice(start, _LINES)
             ).collect()
@@ -54,7 +56,7 @@ def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
                 pl.lit(head),
                 _members(*_KEY),
                 cases.str.slice(1).str.head(-1),
-                _members(*_ANSWER.split()),
+                _members(*ANSWER_COLUMNS),
                 '"data":' + pl.col("data").fill_null("null"),
                 '"scores":{' + pl.col("scores").fill_null("") + "}}",
                 separator=",",

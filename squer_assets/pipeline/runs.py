@@ -43,6 +43,13 @@ class Runs:
         self._eval_sets = {(known.version, known.hash): known} if known else {}
         self._runs: dict[str, Run] = {}
 
+    @property
+    def days(self) -> pl.DataFrame:
+        """The runs that are days of logged traffic, in the order of time."""
+        return self.table.filter(pl.col("dataset_version").str.contains("-")).sort(
+            "dataset_version"
+        )
+
     def eval_set(self, version: str, dataset_hash: str) -> EvalSet:
         if (version, dataset_hash) not in self._eval_sets:
             found = stored_eval_set(self.project, self.suite, version, dataset_hash)

@@ -8,8 +8,6 @@ from typing import Any
 import polars as pl
 
 from squer_assets.hashing import digest
-from squer_assets.lake.layout import TABLES
-from squer_assets.lake.store import schema
 from squer_assets.metrics import Batch, Metric
 from squer_assets.metrics.rubric import Pairwise
 from squer_assets.metrics.scoring import BATCH, accepted, evaluate
@@ -130,9 +128,12 @@ def _write(subject: Subject, attempt: Attempt, name: str, part: str, outputs: pl
         "case_id", "sample", "status", reason="error", metric=pl.lit(name)
     )
     if details:
-        shape = schema({key: TABLES["details"][key] for key in details[0]})
-        lake.write("details", suite, part, pl.LazyFrame(details, shape), metric=name, **facts)
-    lake.write("scores", suite, part, pl.concat([*scored, failed], how="diagonal").lazy(), **facts)
+        lake.write("details", suite, part, details, metric=name, **facts)
+    rows = pl.concat([*scored, failed], how="diagonal").lazy()
+    if "request_key" in rows.collect_schema():
+        asked = rows.select("case_id", "request_key").explode("request_key").drop_nulls()
+        lake.write("requests", suite, part, asked, **facts)
+    lake.write("scores", suite, part, rows, **facts)
 
 
 def scores_of(

@@ -7,8 +7,6 @@ import numpy as np
 import polars as pl
 
 from squer_assets.hashing import digest
-from squer_assets.lake.layout import TABLES
-from squer_assets.lake.store import schema
 from squer_assets.metrics.totals import Scored
 from squer_assets.pipeline.attempts import Attempt
 from squer_assets.pipeline.score import score, score_parts, with_rows
@@ -31,9 +29,7 @@ def slice_scores(subject: Subject, attempt: Attempt) -> str:
     if not subject.lake.has("slices", suite, part):
         scores = dict(_read(subject, attempt))
         rows = slice_rows(scores, subject.layout, subject.samples)
-        table = pl.from_dicts(rows, schema=schema(TABLES["slices"])).lazy()
-        facts = {"run_id": attempt.run_id, "model": subject.model}
-        subject.lake.write("slices", suite, part, table.drop("part", "suite", *facts), **facts)
+        subject.lake.write("slices", suite, part, rows, run_id=attempt.run_id, model=subject.model)
     return part
 
 

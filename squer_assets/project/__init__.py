@@ -1,7 +1,7 @@
 """Read and validate a project's folders."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dotenv import load_dotenv
@@ -13,7 +13,7 @@ from squer_assets.project.plugins import load_plugins
 from squer_assets.project.rubrics import RubricFile
 from squer_assets.project.suite import Suite
 from squer_assets.starter import project_root
-from squer_assets.yamlfile import reading
+from squer_assets.yamlfile import YamlFile, reading
 
 
 class Project:
@@ -40,6 +40,18 @@ class Project:
             with suite.file.at("baseline"):
                 raise InputError(unknown("baseline", suite.spec.baseline or "", suite.spec.models))
         return suite
+
+    def log_suites(self) -> list[str]:
+        """Those that read logged traffic. One whose file is broken counts as an ordinary suite."""
+        names = []
+        for name, path in self.suite_paths.items():
+            with suppress(InputError):
+                names += [name] * (b"logs" in path.read_bytes() and "logs" in YamlFile(path).data)
+        return names
+
+    def eval_suites(self) -> list[str]:
+        logged = self.log_suites()
+        return [name for name in self.suite_paths if name not in logged]
 
     def model(self, name: str) -> Model:
         with self._naming_problems():

@@ -29,6 +29,12 @@ class Cases:
     def take(self, rows: pl.Series) -> "Cases":
         return replace(self, ids=self.ids.gather(rows), cells=self.cells[rows])
 
+    def followed_by(self, others: "Cases") -> "Cases":
+        if not others:
+            return self
+        cells = pl.concat([self.cells, others.cells], how="diagonal")
+        return replace(self, ids=pl.concat([self.ids, others.ids]), cells=cells)
+
     def sample(self, limit: int) -> "Cases":
         """The same `limit` cases each time, which any larger sample includes."""
         order = pl.Series([digest("trial", case_id) for case_id in self.ids]).arg_sort()

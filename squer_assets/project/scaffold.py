@@ -35,7 +35,9 @@ def init(root: Path, source: Path | None, models: Sequence[str], roles: Mapping[
     elif models or roles:
         raise InputError("--model, --input and --reference go with --from FILE")
     elif any(root.glob("datasets/*.y*ml")):
-        raise InputError(f"{root} is already a project. `squer init --from FILE` adds a suite.")
+        if not (added := _copy(root, _SHARED)):
+            raise InputError(f"{root} is already a project. `squer init --from FILE` adds a suite.")
+        made = f"the starter's files that this project lacked: {', '.join(added)}"
     else:
         _copy(root, _EXAMPLE)
         made = "an example suite, with answers recorded from two small models"
@@ -48,7 +50,8 @@ def init(root: Path, source: Path | None, models: Sequence[str], roles: Mapping[
     return made
 
 
-def _copy(root: Path, names: Sequence[str]) -> None:
+def _copy(root: Path, names: Sequence[str]) -> list[str]:
+    added = []
     for name in names:
         start = starter_path(name)
         for path in (start, *start.rglob("*")):
@@ -56,6 +59,8 @@ def _copy(root: Path, names: Sequence[str]) -> None:
             if path.is_file() and path.suffix not in (".lock", ".pyc") and not target.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, target)
+                added.append(target.name)
+    return added
 
 
 def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, str]) -> str:

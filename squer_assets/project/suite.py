@@ -1,10 +1,11 @@
 """A suite: one YAML file in datasets/."""
 
 import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import ROLES, Cases, cases_from
@@ -37,9 +38,25 @@ class Columns(Settings):
     context: str | list[str] | None = None
 
 
+class LogSpec(Settings):
+    path: Names = Field(min_length=1)
+    time: str = "timestamp"
+    output: str = "output"
+    sample_rate: float = Field(1, gt=0, le=1)
+    seed: int = 0
+    start: date | None = None
+    schedule: str = Field("15 0 * * *", pattern=r"^(\S+ ){4}\S+$")
+    reference: tuple[date, date] | None = None
+    min_change: float = Field(0, ge=0)
+
+
+_NOT_FOR_LOGS = "cases sheet models prompt system reference_model baseline gates samples"
+
+
 class SuiteSpec(Settings):
     version: Version
     cases: str
+    logs: LogSpec | None = None
     sheet: str | None = None
     description: str | None = None
     models: Names = Field(default_factory=list)
@@ -56,6 +73,16 @@ class SuiteSpec(Settings):
     samples: int = Field(1, ge=1, le=1000)
     budget_usd: float | None = Field(None, ge=0)
     max_calls: int | None = Field(None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _logs_for_cases(cls, given: Any) -> Any:
+        if not (logs := given.get("logs")):
+            return given
+        if stray := [key for key in _NOT_FOR_LOGS.split() if key in given]:
+            raise ValueError(f"`{stray[0]}` does not go with `logs`, which hold their own answers")
+        block = logs if isinstance(logs, dict) else {"path": logs}
+        return {"version": "0.0.0", **given, "cases": "", "logs": block}
 
     @property
     def baseline_model(self) -> str | None:
@@ -98,10 +125,18 @@ class Suite:
             self.spec = SuiteSpec.parse(self.file.data)
         self.roles: dict[str, Any] = self.spec.columns.model_dump(exclude_none=True)
         self.cases_path = path.parent / self.spec.cases
+        self.harvested_path = path.with_suffix(".harvested.jsonl")
         self.lock_path = path.with_suffix(".lock")
 
     def read(self, also_expected: list[str]) -> tuple[Table, Cases]:
+        if self.spec.logs:
+            raise InputError(f"{self.name} reads logs. Score them with `squer monitor`.")
         named = [name for source in self.roles.values() for name in listed(source)]
         expected = [*ROLES, *named, *dict(self.spec.sliced), *also_expected]
         table = read_table(self.cases_path, expected, self.spec.sheet)
-        return table, cases_from(table, self.roles)
+        cases = cases_from(table, self.roles)
+        if self.harvested_path.exists() and self.harvested_path.read_bytes().strip():
+            cases = cases.followed_by(cases_from(read_table(self.harvested_path, ROLES), {}))
+            if len(twice := cases.ids.filter(cases.ids.is_duplicated())):
+                raise InputError(f"{label(self.harvested_path)}: duplicate id {twice[0]!r}")
+        return table, cases

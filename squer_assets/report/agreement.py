@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from squer_assets.pipeline.agreement import MIN_SPEARMAN, Row, is_low, is_old
+from squer_assets.lake.store import Row
+from squer_assets.pipeline.agreement import MIN_SPEARMAN, is_low, is_old
 from squer_assets.report import text
 
 

@@ -1,15 +1,12 @@
 """What there is to say about a run: its totals, and anything that qualifies them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
-from squer_assets.lake.store import Lake
+from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.score import JUDGE_ERROR
 from squer_assets.report.text import count, dollars, share
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class RunReport:
 
 
 def run_report(lake: Lake, commit: Row, commits: pl.DataFrame) -> RunReport:
-    slices = lake.read("slices", commit["suite"], [commit["slices_part"]]).collect().to_dicts()
+    slices = lake.rows("slices", commit["suite"], [commit["slices_part"]])
     notes = [*_failures(lake, commit, slices), *_version_notes(commit, commits)]
     if commit["judge_cost_usd"]:
         cost, spent = (dollars(commit[f"judge_{name}_usd"]) for name in ("cost", "spent"))

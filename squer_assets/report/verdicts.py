@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from squer_assets.pipeline.compare import Comparison, Row, mend_for
+from squer_assets.lake.store import Row
+from squer_assets.pipeline.compare import Comparison, mend_for
 from squer_assets.pipeline.verdict import Verdict
 from squer_assets.report import text
 

@@ -1,0 +1,127 @@
+"""What offline and online results, together, say of each change of model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from squer_assets.lake.store import Row
+from squer_assets.pipeline.compare import compare
+from squer_assets.pipeline.runs import Runs
+from squer_assets.stats.family import ALPHA, holm
+from squer_assets.stats.periods import Period, difference
+
+_MISSES = "the eval set misses what users care about"
+_MISMATCH = "the eval set doesn't match production"
+_READINGS = {  # by offline and online
+    ("up", "up"): "ship",
+    ("down", "down"): "roll back",
+    ("up", "flat"): f"{_MISMATCH}: users don't see the gain",
+    ("down", "flat"): f"{_MISMATCH}: users don't see the loss",
+    ("flat", "up"): f"ship; {_MISSES}",
+    ("flat", "down"): f"roll back; {_MISSES}",
+    ("down", "up"): "they conflict, so trust online: ship",
+    ("up", "down"): "they conflict, so trust online: roll back",
+    ("flat", "flat"): "no difference: choose by cost and latency",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    old: str
+    new: str
+    offline: str  # up, down, flat, mixed, unclear or missing
+    online: str
+    basis: str
+    rows: list[Row]  # a difference for each side and metric
+
+    @property
+    def text(self) -> str:
+        if found := _READINGS.get((self.offline, self.online)):
+            return found
+        if self.online in ("up", "down"):
+            action = "ship" if self.online == "up" else "roll back"
+            return f"offline can't tell, so trust online: {action}"
+        why = {
+            "mixed": "the online metrics disagree",
+            "unclear": "online, neither a change nor its absence shows yet",
+            "missing": "the two have no online metric in common",
+            "flat": f"online is flat, and offline is {self.offline}",
+        }
+        return f"the data can't tell: {why[self.online]}"
+
+
+def _trend(rows: list[Row], margin: float) -> str:
+    """Flat is a finding: each interval must rule out a change beyond the margin."""
+    if moved := {row["verdict"] for row in rows} - {"unclear"}:
+        return {"better": "up", "worse": "down"}[moved.pop()] if len(moved) == 1 else "mixed"
+    is_flat = all(
+        row["ci_low"] is not None
+        and max(-row["ci_low"], row["ci_high"]) <= margin * max(1, abs(row["baseline_value"]))
+        for row in rows
+    )
+    return "missing" if not rows else "flat" if is_flat else "unclear"
+
+
+def _offline(runs: Runs, old: str, new: str) -> list[Row]:
+    """On the last version that both have run, or else on the cases that their last runs share."""
+    theirs = runs.table.filter(model=old)["dataset_hash"].implode()
+    ours = runs.last(pl.col("dataset_hash").is_in(theirs), model=new) or runs.last(model=new)
+    other = ours and (runs.last(model=old, **ours.version) or runs.last(model=old))
+    rows = compare("chosen", ours, other, keep=False).rows if ours and other else []
+    return [row for row in rows if row["slice"] == "all" and "." not in row["metric"]]
+
+
+def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
+    """Periods in which both served are the fairer test, unless they are a mere handover."""
+    ours, theirs = (set(results.filter(model=model)["period"]) for model in (new, old))
+    if together := 2 * len(ours & theirs) >= len(ours):
+        results = results.filter(pl.col("period").is_in(list(ours & theirs)))
+    rows: list[Row] = []
+    for (metric,), own in results.sort("metric").group_by("metric", maintain_order=True):
+        sides = [
+            [
+                Period(row["value"], row["n"], None if row["is_rate"] else row["sd"] ** 2)
+                for row in own.filter(model=model).to_dicts()
+            ]
+            for model in (new, old)
+        ]
+        if all(sides):
+            found = difference(*sides)
+            ends = (found.low, found.high) if np.isfinite(found.low) else (None, None)
+            rows.append(
+                {"metric": metric, "direction": own.sort("imported_at")["direction"][-1]}
+                | {"n": int(sum(period.n for period in sides[0])), "p_value": found.p}
+                | {"baseline_value": found.old, "value": found.new, "delta": found.new - found.old}
+                | dict(zip(("ci_low", "ci_high"), ends, strict=True))
+            )
+    adjusted = holm(np.array([row["p_value"] for row in rows]), np.ones(len(rows)))
+    for row, p in zip(rows, adjusted, strict=True):
+        is_better = (row["delta"] > 0) == (row["direction"] == "higher")
+        row["verdict"] = "unclear" if p > ALPHA else "better" if is_better else "worse"
+    return rows, "side by side" if together else "before and after"
+
+
+def readings(runs: Runs, margin: float) -> Iterator[Reading]:
+    """Each model that came into service, against the one that served most just before or then."""
+    stored = runs.lake.read("online", runs.suite.name).sort("imported_at").collect()
+    results = stored.unique(["model", "metric", "period"], keep="last")
+    order = {model: place for place, model in enumerate(runs.suite.spec.models)}
+    starts = sorted(
+        results.group_by("model").agg(pl.min("period")).rows(),
+        key=lambda row: (
+            row[1],
+            row[0] != runs.suite.spec.baseline_model,
+            order.get(row[0], len(order)),
+            row[0],
+        ),
+    )
+    for place, (new, start) in enumerate(starts[1:], 1):
+        earlier = [model for model, first in starts[:place] if first < start] or [starts[0][0]]
+        serving = results.filter(pl.col("model").is_in(earlier), pl.col("period") <= start)
+        old = serving.sort("period", "n", "model")["model"][-1]
+        offline, (online, basis) = _offline(runs, old, new), _online(results, old, new)
+        rows = [{**row, "side": "offline"} for row in offline]
+        rows += [{**row, "side": "online"} for row in online]
+        yield Reading(old, new, _trend(offline, margin), _trend(online, margin), basis, rows)

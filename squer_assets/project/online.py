@@ -1,0 +1,110 @@
+"""Read a file of online results: a row for each event, or for each model and period."""
+
+import math
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from squer_assets.errors import InputError, unknown
+from squer_assets.project.logs import moment_of
+from squer_assets.project.tables import decode, loose, read_table
+from squer_assets.yamlfile import label
+
+_NAMES = {
+    "model": ("model",),
+    "period": ("period", "date", "day", "week", "month", "timestamp"),
+    "metric": ("metric",),
+    "value": ("value",),
+    "successes": ("successes",),
+    "n": ("n", "trials"),
+    "sd": ("sd",),
+}
+_WORDS = dict.fromkeys(("up", "yes", "true"), 1.0) | dict.fromkeys(("down", "no", "false"), 0.0)
+
+
+def _number(cell: Any, *, is_count: bool = False) -> float:
+    text = str(cell).strip().lower()
+    if is_count and re.fullmatch(r"\d{1,3}([,. ]\d{3})+", text):  # a count has no fraction
+        text = re.sub(r"\D", "", text)
+    number = _WORDS.get(text) if text in _WORDS else float(text.removesuffix("%"))
+    if number is None or not math.isfinite(number) or (is_count and (number < 0 or number % 1)):
+        raise ValueError(cell)
+    return number / 100 if text.endswith("%") else number
+
+
+def _period(cell: Any) -> Any:
+    is_month = isinstance(cell, str) and re.fullmatch(r"\d{4}-\d\d", cell.strip())
+    return moment_of(f"{cell.strip()}-01" if is_month else cell)
+
+
+def read_online(path: Path, lower: Collection[str]) -> list[dict[str, Any]]:
+    """A row for each model, metric and period. Events are totalled by day."""
+    table = read_table(path, [name for names in _NAMES.values() for name in names])
+    present = {loose(cells.name): cells for cells in table.cells}
+    given = {
+        role: decode(present[found[0]])
+        for role, names in _NAMES.items()
+        if (found := [name for name in names if name in present])
+    }
+    for role in ("model", "period", "metric", "n" if "successes" in given else "value"):
+        if role not in given:
+            raise InputError(f"{label(path)}: {unknown('column', role, table.cells.columns)}")
+    rows = []
+    for index, cells in enumerate(zip(*given.values(), strict=True)):
+        try:
+            rows.append(_row(dict(zip(given, cells, strict=True))))
+        except InputError as error:
+            raise InputError(f"{table.where(index)}: {error}") from None
+    frame = pl.DataFrame(rows, schema_overrides={"sd": pl.Float64}, infer_schema_length=None)
+    if stray := set(lower) - set(frame["metric"]):
+        raise InputError(f"{label(path)}: {unknown('metric', min(stray), frame['metric'])}")
+    key, value = ["model", "metric", "period"], pl.col("value")
+    if "n" not in given:
+        frame = (
+            frame.with_columns(
+                pl.col("period").dt.truncate("1d"),
+                is_rate=value.is_in([0.0, 1.0]).all().over("metric"),
+            )
+            .group_by(*key, "is_rate")
+            .agg(value.mean(), n=pl.len(), sd=value.std(ddof=0))
+        )
+    elif (repeats := ~frame.select(pl.struct(key).is_first_distinct()).to_series()).any():
+        where = table.where(repeats.arg_true()[0])
+        raise InputError(f"{where}: this model, metric and period are already on an earlier row")
+    is_lower = pl.col("metric").is_in(list(lower))
+    direction = pl.when(is_lower).then(pl.lit("lower")).otherwise(pl.lit("higher"))
+    return frame.filter(pl.col("n") > 0).with_columns(direction=direction).to_dicts()
+
+
+def _row(cells: dict[str, Any]) -> dict[str, Any]:
+    row: dict[str, Any] = {"sd": None}
+    for name, cell in cells.items():
+        if cell is None or not str(cell).strip():
+            continue
+        try:
+            if name in ("model", "metric"):
+                row[name] = str(cell).strip()
+            elif name == "period":
+                row[name] = _period(cell)
+            else:
+                row[name] = _number(cell, is_count=name in ("n", "successes"))
+        except (ValueError, OverflowError):
+            kind = {"period": "a date such as 2027-01-31", "n": "a count", "successes": "a count"}
+            raise InputError(
+                f"{name} is {cell!r}, which is not {kind.get(name, 'a number such as 0.5')}"
+            ) from None
+    if (successes := row.pop("successes", None)) is not None and "n" in row:
+        row["value"] = successes / (row["n"] or 1)
+    for name in ("model", "period", "metric", "value", *({"n"} & set(cells))):
+        if name not in row:
+            raise InputError(f"this row has no {name}")
+    row["is_rate"] = row["sd"] is None
+    if "n" in row and row["is_rate"] and not 0 <= row["value"] <= 1:
+        raise InputError(
+            f"{row['value']:g} is not a rate from 0 to 1. Write a percentage with %, and give a "
+            "mean of another kind its standard deviation, in the column `sd`."
+        )
+    return row

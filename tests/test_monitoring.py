@@ -1,0 +1,217 @@
+"""Logged traffic: days, samples, late rows, drift, the schedule, and harvesting."""
+
+import gzip
+import json
+import random
+from datetime import UTC, datetime
+
+import dagster as dg
+import polars as pl
+import pytest
+import simulations
+import yaml
+from fake_service import completion
+from helpers import numbered
+
+from squer_assets.defs.assets import Session
+from squer_assets.defs.job import definitions
+from squer_assets.defs.production import all_monitoring
+from squer_assets.project import Project
+from squer_assets.project.logs import Logs
+
+LANGUAGES = ("en", "de", "ar", "ja")
+
+
+def traffic(day, count, start=0, rate=lambda language: 0.8):
+    draw = random.Random(day)
+    return [
+        {
+            "id": f"r{day}-{i}",
+            "timestamp": f"2026-11-{day:02}T12:00:00Z",
+            "input": f"Question {day} {i}",
+            "output": "fine" if draw.random() < rate(LANGUAGES[i % 4]) else "sorry",
+            "language": LANGUAGES[i % 4],
+        }
+        for i in range(start, start + count)
+    ]
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def live(project, logs="logs/*", **settings):
+    spec = {"logs": logs, "metrics": [{"contains": {"text": "fine"}}], "slices": ["language"]}
+    project.write("datasets/live.yaml", yaml.safe_dump(spec | settings))
+
+
+def read(project, day="2026-11-01"):
+    return Logs(Project(project.root).suite("live"), project.root / "cache.json").read(day)
+
+
+def test_thirty_days_flag_the_planted_day_and_slice_and_no_other(project):
+    rows = {
+        day: traffic(day, 2000, rate=lambda x, day=day: 0.65 if (day, x) == (19, "ar") else 0.8)
+        for day in range(1, 31)
+    }
+    for day, own in rows.items():
+        project.write(f"logs/{day}.jsonl", lines(own))
+    live(project)
+    project.cli("monitor", "--from", "2026-11-19", "--to", "2026-11-19")  # before its reference
+    printed = project.cli("monitor").stdout
+    assert "29 days scored now" in printed
+    assert "1 day flagged" in printed
+    flagged = "select day::text, slice_value, drift from production_trends where drift <> 'steady'"
+    assert set(project.sql(flagged)) - {("2026-11-19", "all", "worse")} == {
+        ("2026-11-19", "ar", "worse")
+    }
+    totals = project.column("select value from production_trends where slice = 'all'")
+    assert totals == [sum(r["output"] == "fine" for r in own) / 2000 for own in rows.values()]
+    assert project.one("select day::text from runs where is_current") == "2026-11-30"
+    assert project.sql("from leaderboard") == []
+
+
+def test_steady_months_are_quiet_and_a_drop_is_found():
+    assert simulations.quiet_months(60) >= 0.95
+    assert simulations.drift_power(60) >= 0.95
+
+
+def test_late_rows_count_once_and_are_judged_once(project, service):
+    service.reply = lambda _: completion('{"good": 4}')
+    project.models(large=service.model())
+    project.write("metrics/quality.yaml", "{version: 1.0.0, judge: large, criteria: {good: x}}")
+    live(project, metrics=["quality"])
+    project.write("logs/a.jsonl", lines(traffic(1, 10)) + '{"id": "half a li')
+    project.cli("monitor")
+    assert len(service.take()) == 10
+    (project.root / "logs/a.jsonl").unlink()  # rotated away
+    late = traffic(1, 5, start=8)  # two were delivered before
+    project.write("logs/b.jsonl.gz", gzip.compress(lines(late + late).encode()))
+    project.cli("monitor")
+    before = project.history_files()
+    assert "0 days scored now" in project.cli("monitor").stdout
+    assert project.history_files() == before
+    assert len(service.take()) == 3
+    for view in ("cases", "outputs", "scores where metric = 'quality'"):
+        assert project.one(f"select count(*), count(distinct case_id) from {view}") == (13, 13)
+    assert project.one("select revision, n_cases from runs") == (2, 13)
+    assert project.one("select sum(n) from daily_cost where role = 'judges'") == 13
+    assert "Question 1 3" in project.cli("explain", "live", "r1-3").stdout
+    project.cli("verify")
+
+
+def test_judging_stops_at_the_cap_over_all_days_and_resumes(project, service):
+    service.reply = lambda _: completion('{"good": 4}')
+    project.models(large=service.model())
+    project.write("metrics/quality.yaml", "{version: 1.0.0, judge: large, criteria: {good: x}}")
+    live(project, metrics=["quality"], max_calls=15)
+    project.write("logs/a.jsonl", lines(traffic(1, 10) + traffic(2, 10)))
+    assert "limit of 15 calls" in project.cli("monitor", status=3).stderr
+    assert len(service.requests) == 15
+    assert [row["coverage"] for row in project.json("monitor")] == [1] * 4
+    assert len(service.requests) == 20
+
+
+def test_the_sample_is_seeded_and_the_same_in_any_order_or_format(project):
+    rows = traffic(1, 4000)
+    live(project, {"path": "logs/*.jsonl", "sample_rate": 0.1})
+    project.write("logs/a.jsonl", lines(rows))
+    first = set(read(project).ids)
+    assert 340 < len(first) < 460
+    moments = pl.col("timestamp").str.to_datetime(time_zone="UTC")
+    pl.DataFrame(rows[::-1]).with_columns(moments).write_parquet(project.root / "logs/a.parquet")
+    live(project, {"path": "logs/*.parquet", "sample_rate": 0.1})
+    assert set(read(project).ids) == first
+    live(project, {"path": "logs/*.parquet", "sample_rate": 0.2})
+    assert set(read(project).ids) > first
+    live(project, {"path": "logs/*.parquet", "sample_rate": 0.1, "seed": 1})
+    assert len(set(read(project).ids) & first) < 80
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "2026-11-01",
+        "2026-10-31T20:30:00-05:00",
+        "2026-11-01 23:59:59.123456789",
+        "2026-11-01 08:00:00 UTC",
+        1793534400,
+        1793534400123,
+        "1793534400.5",
+        1793534400 * 10**9,
+    ],
+)
+def test_a_time_as_loggers_write_it(project, moment):
+    live(project, {"path": "logs/*", "time": "meta.at"})
+    row = {"Meta": {"At": moment}, "input": "q", "output": "a"}
+    project.write("logs/a.log", "\ufeff" + json.dumps(row) + "\r\n\r\n")
+    assert len(read(project)) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([{"timestamp": "01/02/2026", "output": "a"}], "a.jsonl:1: the time '01/02/2026'"),
+        ([{"time_stamp": 1793534400, "output": "a"}], "did you mean 'time_stamp'"),
+        ([{"timestamp": 1793534400, "outputs": "a", "language": "x"}], "did you mean 'outputs'"),
+        ([{"id": 1, "timestamp": 1793534400 + i} for i in (1, 2)], "different times have the id"),
+        ([], "no rows are in logs/*"),
+    ],
+)
+def test_bad_logs_are_refused_with_the_cause(project, rows, cause):
+    live(project)
+    project.write("logs/a.jsonl", lines(rows))
+    assert cause in project.cli("monitor", status=2).stderr
+
+
+def test_the_schedule_launches_ended_days_and_late_rows(project, dagster):
+    rows = [
+        row
+        for day in range(1, 6)
+        for row in traffic(day, 200, rate=lambda _, day=day: 0.2 if day == 4 else 0.9)
+    ]
+    project.write("logs/a.jsonl", lines(rows))
+    live(project)
+
+    def tick():
+        defs = definitions(Session(project.root), *all_monitoring(Project(project.root)))
+        context = dg.build_schedule_context(
+            dagster.instance,
+            scheduled_execution_time=datetime(2026, 11, 5, 0, 15, tzinfo=UTC),
+            repository_def=defs.get_repository_def(),
+        )
+        requests = defs.resolve_schedule_def("monitor_live_schedule").evaluate_tick(context)
+        job = defs.resolve_job_def("monitor_live_job")
+        return {
+            request.partition_key: job.execute_in_process(
+                instance=dagster.instance, partition_key=request.partition_key, tags=request.tags
+            ).get_asset_check_evaluations()[0]
+            for request in requests.run_requests
+        }
+
+    checks = tick()
+    assert [check.passed for check in checks.values()] == [True, True, True, False]
+    assert "worse" in checks["2026-11-04"].metadata["found"].value
+    assert tick() == {}
+    project.write("logs/b.jsonl", lines(traffic(2, 1, start=500)))
+    assert list(tick()) == ["2026-11-02"]
+    assert project.column("select n_cases from runs order by day") == [200, 201, 200, 200]
+
+
+def test_the_worst_rows_become_the_next_versions_cases(served, service):
+    served.suite([{**row, "language": "en"} for row in numbered(2)], slices=["language"])
+    rows = traffic(1, 40) + traffic(2, 40)
+    worst = [row for row in rows if row["output"] == "sorry"]
+    served.write("logs/a.jsonl", lines([*rows, {**worst[0], "id": "again"}]))
+    live(served)
+    served.run()  # which leaves the logs alone
+    served.cli("monitor")
+    assert "qa 1.0.0 → 1.1.0 (7 cases)" in served.cli("harvest", "live", "qa", "-n", 5).stdout
+    served.cli("harvest", "live", "qa", "-n", 100)
+    assert "No row" in served.cli("harvest", "live", "qa").stdout
+    service.take()
+    served.run()
+    assert sorted(seen.prompt for seen in service.take()) == sorted(r["input"] for r in worst)
+    kept = "select input, fields->>'language' from cases where dataset_version = '1.2.0'"
+    assert set(served.sql(kept)) >= {(row["input"], row["language"]) for row in worst}
+    assert "squer monitor" in served.refusal(suites="live")

@@ -1,0 +1,93 @@
+"""Offline against online."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep
+
+import squer_assets
+from squer_assets.pipeline.readings import readings
+from squer_assets.pipeline.runs import Runs
+from squer_assets.project import Project
+from squer_assets.project.online import read_online
+from squer_assets.stats.periods import Period, difference
+
+# Each model in turn: cases right of 400, and thumbs up of 50,000 unless it says otherwise.
+HISTORY = {
+    "a": (200, "25000,50000", None),
+    "b": (260, "30000,50000", "ship"),
+    "c": (200, "25000,50000", "roll back"),
+    "d": (260, "25010,50000", "the eval set doesn't match production: users don't see the gain"),
+    "e": (260, "30000,50000", "ship; the eval set misses what users care about"),
+    "f": (320, "25000,50000", "they conflict, so trust online: roll back"),
+    "g": (260, "30000,50000", "they conflict, so trust online: ship"),
+    "h": (320, "13,20", "the data can't tell: online, neither a change nor its absence shows yet"),
+}
+
+
+def test_each_change_of_model_gets_its_reading(project):
+    project.models(**{name: {"provider": "recorded", "column": name} for name in HISTORY})
+    rows = [
+        {"id": i, "reference": "x"} | {m: "x" if i < v[0] else "y" for m, v in HISTORY.items()}
+        for i in range(400)
+    ]
+    project.suite(rows, models=list(HISTORY))
+    project.run()
+    lines = [f"{m},2026-{i:02},thumbs,{v[1]}" for i, (m, v) in enumerate(HISTORY.items(), 1)]
+    project.write("online.csv", "\n".join(["Model,Month,Metric,Successes,N", *lines]))
+    for _ in range(2):  # a second import replaces the first
+        assert "a → b: ship" in project.cli("online", "import", "qa", "online.csv").stdout
+    assert project.one("select count(*) from online_results") == 8
+    found = {r["new_model"]: r["reading"] for r in project.json("online", "report", "qa")}
+    assert found == {model: v[2] for model, v in HISTORY.items() if v[2]}
+
+    project.write("more.csv", "model,date,metric,value\nbb,2026-01-01,thumbs,up")
+    assert "did you mean 'b'" in project.cli("online", "import", "qa", "more.csv", status=2).stderr
+    # Once the two have served side by side, that is what counts, and fewer complaints are better.
+    both = [f"{m},2026-02-01,complaints,{v},9000" for m, v in (("a", "5%"), ("b", "15%"))]
+    project.write("more.csv", "\n".join(["model,date,metric,value,n", *both]))
+    project.cli("online", "import", "qa", "more.csv", "--lower-is-better", "complaints")
+    loaded = Project(project.root)
+    first = next(readings(Runs(loaded, loaded.suite("qa")), 0.02))
+    assert (first.online, first.basis) == ("down", "side by side")
+
+
+def test_events_are_totalled_by_day(project):
+    events = ["m;2026-03-01T09:00:00Z;thumbs;up"] * 3 + ["m;2026-03-01 17:00;thumbs;Down"]
+    (row,) = read_online(
+        project.write("e.csv", "\n".join(["model;timestamp;metric;value", *events])), []
+    )
+    assert (row["value"], row["n"], row["is_rate"], row["period"].day) == (0.75, 4, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("m,2026-03-01,thumbs,63,100", "63 is not a rate"),
+        ("m,03/01/2026,thumbs,0.6,100", "not a date"),
+        ("m,2026-03-01,thumbs,0.6,", "no n"),
+        ("m,2026-03-01,thumbs,0.6,9\nm,2026-03-01,thumbs,0.7,9", ":3: this model"),
+    ],
+)
+def test_an_ambiguous_file_is_refused(project, row, cause):
+    with pytest.raises(squer_assets.InputError, match=cause):
+        read_online(project.write("e.csv", f"model,period,metric,value,n\n{row}"), [])
+
+
+@given(st.lists(st.integers(0, 3000), min_size=4, max_size=4).filter(lambda c: c[1] and c[3]))
+def test_rates_agree_with_scipy_and_statsmodels(counts):
+    a, b, c, d = counts
+    found = difference([Period(a / (a + b), a + b)], [Period(c / (c + d), c + d)])
+    tails = (stats.fisher_exact([[a, b], [c, d]], side).pvalue for side in ("less", "greater"))
+    assert found.p == pytest.approx(min(1, 2 * min(tails)), abs=1e-9)
+    interval = confint_proportions_2indep(a, a + b, c, c + d, method="newcomb")
+    assert (found.low, found.high) == pytest.approx(interval)
+
+
+def test_days_that_swing_by_themselves_are_weaker_evidence():
+    swing = np.array([-0.04, 0.04] * 4)
+    new = [Period(0.62, 20_000)]
+    assert difference(new, [Period(0.6, 20_000)] * 8).p < 1e-6
+    assert difference(new, [Period(0.6 + move, 20_000) for move in swing]).p > 0.3

@@ -1,0 +1,184 @@
+"""`squer purge` and `squer verify`."""
+
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from fake_service import completion, echo, failure
+from helpers import numbered, until
+
+from squer_assets.lake import compaction
+from squer_assets.lake.store import Lake
+from squer_assets.pipeline import purge
+from squer_assets.pipeline.verify import verify
+
+WHERE = "fields->>'customer' = 'Zebulon'"
+
+
+def holding(project, text):
+    """The lake's files, Dagster's among them, in which the text is."""
+    found = []
+    for path in (project.root / "lakehouse").rglob("*"):
+        if path.is_file():
+            data = path.read_bytes()
+            if path.suffix == ".parquet":
+                data += pl.read_parquet(path).write_ndjson().encode()
+            if text.lower().encode() in data.lower():
+                found.append(path.relative_to(project.root / "lakehouse").as_posix())
+    return found
+
+
+def reply(seen):
+    if seen.body["model"] == "judge":  # it paraphrases, so only its key can find it
+        about = "on zebulon" if "Zebulon" in seen.prompt else "on another"
+        return completion(json.dumps({"reasons": about, "good": 4}))
+    if "rejected" in seen.prompt:
+        return failure(400, message=f"Cannot answer {seen.prompt}")
+    return echo(seen, reasoning_content=seen.prompt)
+
+
+@pytest.fixture
+def rows(project, service):
+    service.reply = reply
+    project.models(
+        m=service.model(), n=service.model(model="n"), judge=service.model(model="judge")
+    )
+    project.write("metrics/quality.yaml", "{version: 1.0.0, judge: judge, criteria: {good: x}}")
+    rows = [{**row, "customer": "Other"} for row in numbered(12)]
+    for i, note in enumerate(("Zürich", "rejected")):
+        rows[i] |= {"input": f"I am Zebulon, {note}. ANSWER: Zebulon's {i}", "customer": "Zebulon"}
+    project.suite(rows, models=["m", "n"], metrics=["exact_match", "quality"], slices=["customer"])
+    return rows
+
+
+def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, rows):
+    project.run(limit=12, status=3)
+    project.run(status=3)
+    compaction.compact(Lake(project.root))
+    project.suite(version="1.1.0")
+    project.run(status=3)
+    project.suite(rows[:1], name="tried", metrics=[])
+    project.run("tried", limit=1)
+    kinds = {path.split("/")[0] for path in holding(project, "Zebulon")}
+    assert kinds >= {
+        "answers",
+        "cases",
+        "outputs",
+        "scores",
+        "slices",
+        "runs",
+        "reports",
+        "dagster",
+    }
+    totals, files = project.sql("from metric_history"), project.history_files()
+    others = "from outputs where case_id not in ('c0', 'c1') order by all"
+    kept = project.sql(others)
+
+    assert "qa: 2 cases (c0, c1)" in project.cli("purge", "--where", WHERE, "--dry-run").stdout
+    assert project.history_files() == files
+    printed = project.cli("purge", "--where", WHERE, stdin=subprocess.DEVNULL).stdout
+    assert "datasets/qa.jsonl" in printed
+    assert "backups" in printed
+    assert holding(project, "Zebulon") == []
+    assert (project.sql("from metric_history"), project.sql(others)) == (totals, kept)
+    assert "Question 5" in (project.root / "lakehouse/reports/qa.html").read_text()
+    assert project.one("select count(*) from tombstones") == 3
+    assert "0 faults" in project.cli("verify").stdout
+
+    assert "qa.jsonl:1: this case has been purged" in project.refusal(suites="qa")
+    project.cases(rows[2:])
+    project.cli("bump", "qa")
+    service.take()
+    project.run("qa")
+    project.run("qa@1.0.0")
+    assert service.requests == []
+    assert holding(project, "Zebulon") == []
+    project.cli("verify")
+
+
+def test_it_waits_for_no_run_and_reaches_a_killed_ones_journal(project, service, rows):
+    project.models(m=service.model(concurrency=12))
+    project.suite(models=["m"], metrics=[])
+    service.reply = lambda seen: until(lambda: False, 30) if "11" in seen.prompt else echo(seen)
+    running = project.start("run")
+    journals = (project.root / "lakehouse").glob
+    until(lambda: sum(p.read_text().count("\n") for p in journals("answers/*/*.jsonl")) == 11)
+    assert "run is in progress" in project.cli("purge", "--where", WHERE, "--yes", status=2).stderr
+    running.kill()
+    running.communicate()
+    project.cli("purge", "--where", WHERE, "--yes")
+    assert holding(project, "Zebulon") == []
+    project.cases(rows[2:])
+    project.suite(version="1.1.0")
+    service.reply, service.requests = echo, []
+    project.run()
+    assert len(service.requests) == 1
+
+
+def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch):
+    project.run(status=3)
+    lake = Lake(project.root)
+    monkeypatch.setattr(purge.erasure, "erase_results", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        purge.carry_out(lake, purge.find(lake, WHERE), lambda *_: None)
+    assert "interrupted" in project.cli("verify", status=1).stdout
+    project.cli("purge", "--where", WHERE, "--yes")
+    assert [path for path in holding(project, "Zebulon") if "dagster" not in path] == []
+    project.cli("verify")
+
+
+def test_purged_traffic_and_its_harvest_are_not_read_again(served):
+    logged = [
+        {"id": i, "timestamp": "2026-11-01", "input": text, "output": text, "customer": text[:7]}
+        for i, text in enumerate(["Zebulon asks", "Another asks, fine", "A late one, fine"])
+    ]
+    served.write("datasets/live.yaml", "logs: logs/*\nmetrics: [contains: {text: fine}]")
+    served.write("logs/a", "".join(json.dumps(row) + "\n" for row in logged[:2]))
+    served.suite(numbered(1))
+    served.cli("monitor")
+    served.cli("harvest", "live", "qa")
+    printed = served.cli("purge", "--where", WHERE, "--yes").stdout
+    assert "logs/a" in printed
+    assert "qa.harvested.jsonl" in printed
+    served.write("logs/b", json.dumps(logged[2]) + "\n")
+    assert served.json("monitor")[0]["n"] == 2
+    assert holding(served, "Zebulon") == []
+
+
+def test_a_condition_is_only_a_condition(served):
+    served.suite(numbered(1))
+    served.run()
+    assert "customr" in served.cli("purge", "--where", "customr = 1", status=2).stderr
+    served.cli("purge", "--where", "false; drop view cases", status=2)
+    assert "No stored case" in served.cli("purge", "--where", "input = 'x'").stdout
+
+
+def test_verify_names_each_kind_of_damage(served):
+    served.suite(
+        [{**row, "tags": ["a", {"b": 1.5}]} for row in numbered(4, wrong_every=2)], samples=2
+    )
+    served.run()
+    lake = Lake(served.root)
+
+    def edited(**values):
+        return lambda path: pl.read_parquet(path).with_columns(**values).write_parquet(path)
+
+    damages = {
+        "scores/qa/*": (edited(value=pl.lit(1.0)), "rows in `scores`"),
+        "outputs/qa/*": (edited(output=pl.lit(None, pl.String)), "rows in `outputs`"),
+        "cases/qa/*": (edited(reference=pl.lit("0")), "rows in `cases`"),
+        "slices/qa/*": (edited(value=pl.lit(0.9)), "totals"),
+        "scores/qa/*t": (lambda path: path.write_bytes(path.read_bytes()[:99]), "damaged"),
+        "outputs/qa/*t": (lambda path: path.unlink(), "missing"),
+        "commits/qa/*": (lambda path: path.unlink(), "no commit names it"),
+        "runs/qa/*/results*": (lambda path: path.write_text(""), "results-1.jsonl"),
+    }
+    for pattern, (damage, cause) in damages.items():
+        assert verify(lake, "qa") == (1, [])
+        (path,) = lake.root.glob(pattern)
+        whole = path.read_bytes()
+        damage(path)
+        assert cause in verify(lake, "qa")[1][0]
+        path.write_bytes(whole)
