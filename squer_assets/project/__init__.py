@@ -8,12 +8,13 @@ from dotenv import load_dotenv
 
 from squer_assets.errors import InputError, known_keys, unknown
 from squer_assets.metrics import Metric, create_metrics
-from squer_assets.project.models import Model, Models, yaml_files
+from squer_assets.names import composed
+from squer_assets.project.models import Model, Models
 from squer_assets.project.plugins import load_plugins
 from squer_assets.project.rubrics import RubricFile
 from squer_assets.project.suite import Suite
 from squer_assets.starter import project_root
-from squer_assets.yamlfile import reading
+from squer_assets.yamlfile import reading, yaml_files
 
 
 class Project:
@@ -27,10 +28,10 @@ class Project:
         known_keys.cache_clear()
         self.rubrics, problems = load_plugins(self.root)
         self.problems = [*problems, *self.models.problems]
-        self.suite_paths = {path.stem: path for path in yaml_files(self.root / "datasets")}
+        self.suite_paths = {composed(p.stem): p for p in yaml_files(self.root / "datasets")}
 
     def suite(self, name: str) -> Suite:
-        if name not in self.suite_paths:
+        if (name := composed(name)) not in self.suite_paths:
             raise InputError(unknown("suite", name, self.suite_paths))
         suite = Suite(self.suite_paths[name])
         for index, model in enumerate(suite.spec.models):

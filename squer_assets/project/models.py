@@ -1,6 +1,5 @@
 """The project's models: the entries of providers/*.yaml."""
 
-import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -8,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from squer_assets.errors import SECRET_VARIABLES, InputError, SettingError, unknown
+from squer_assets.names import check_name
 from squer_assets.providers import PROVIDERS, Provider, create_provider
 from squer_assets.registry import Settings
-from squer_assets.yamlfile import YamlFile, label
+from squer_assets.yamlfile import YamlFile, label, yaml_files
 
 
 class Wording(Settings):
@@ -24,17 +24,6 @@ class Wording(Settings):
 class Model:
     provider: Provider
     wording: Wording
-
-
-def yaml_files(folder: Path) -> list[Path]:
-    return sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")])
-
-
-def check_name(name: str) -> str:
-    """Names become Dagster partition keys, which cannot hold every character."""
-    if not re.fullmatch(r"\w[\w .:/@+-]*", name) or "..." in name:
-        raise InputError(f"{name!r}: a model's name may hold letters, digits, spaces and _-.:/@+")
-    return name
 
 
 class Models:
@@ -56,7 +45,7 @@ class Models:
                     SECRET_VARIABLES.add(str(entry["api_key_env"]))
 
     def check_known(self, name: str) -> None:
-        provider, _, model = check_name(name).partition(":")
+        provider, _, model = check_name("model", name, " -.:/@+").partition(":")
         if name not in self.homes and not (model and provider in PROVIDERS.classes):
             inline = [f"{known}:{model}" for known in PROVIDERS.classes if model]
             raise InputError(unknown("model", name, [*self.homes, *inline]))

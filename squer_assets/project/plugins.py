@@ -10,11 +10,10 @@ from typing import Any
 from squer_assets.errors import InputError, redact
 from squer_assets.hashing import digest, file_digest
 from squer_assets.metrics import METRICS
-from squer_assets.project.models import yaml_files
 from squer_assets.project.rubrics import RubricFile
 from squer_assets.providers import PROVIDERS
 from squer_assets.registry import Registry
-from squer_assets.yamlfile import label
+from squer_assets.yamlfile import label, yaml_files
 
 _PREFIX = "squer_project_"
 _REGISTRIES: list[Registry[Any]] = [METRICS, PROVIDERS]

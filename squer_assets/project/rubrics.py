@@ -1,7 +1,6 @@
 """Rubrics: versioned YAML files in metrics/, each a metric named after its file."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +10,12 @@ from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
 from squer_assets.metrics.rubric import DEFAULT_CRITERIA, Rubric
+from squer_assets.names import check_name, composed
 from squer_assets.project.prompt import compile_template
 from squer_assets.project.suite import Version
 from squer_assets.project.versions import read_lock_file
 from squer_assets.registry import Settings
-from squer_assets.yamlfile import YamlFile, label
+from squer_assets.yamlfile import YamlFile, label, sole_file
 
 _TEXTS = ("input", "context", "reference", "output")
 
@@ -31,16 +31,20 @@ class RubricSpec(Settings):
     def _sound(self) -> Self:
         if self.scale[0] >= self.scale[1]:
             raise ValueError("scale: write it as [lowest, highest]")
-        if bad := [
-            name for name in self.criteria if name == "reasons" or not re.fullmatch(r"\w+", name)
-        ]:
-            raise ValueError(f"criteria: {bad[0]!r} cannot be a name; use letters, digits and _")
+        for name in self.criteria:
+            if name == "reasons":
+                raise ValueError("criteria: 'reasons' holds the judge's reasons; use another name")
+            try:
+                check_name("criterion", name, "")
+            except InputError as error:
+                raise ValueError(f"criteria: {error}") from None
         return self
 
 
 class RubricFile:
     def __init__(self, path: Path) -> None:
-        self.name, self.file, self.lock_path = path.stem, YamlFile(path), path.with_suffix(".lock")
+        self.name, self.lock_path = composed(path.stem), path.with_suffix(".lock")
+        self.file = YamlFile(sole_file(path))
         with self.file.at():
             self.spec = spec = RubricSpec.parse(self.file.data)
         self.hash = digest(spec.judge, spec.scale, list(spec.criteria.items()), spec.prompt)
