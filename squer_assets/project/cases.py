@@ -11,7 +11,9 @@ import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.hashing import digest
-from squer_assets.project.tables import CHUNK, Table, as_text, decode, encode, loose
+from squer_assets.project.cells import as_text, decode, encode, loose
+from squer_assets.project.cells import is_blank as is_blank
+from squer_assets.project.tables import CHUNK, Table
 from squer_assets.yamlfile import label
 
 ROLES = ("id", "input", "reference", "context")
@@ -44,14 +46,17 @@ class Cases:
 
     def locate(self, name: str) -> tuple[str, list[str]]:
         """The column that `name` means, and for `column.key` the keys to follow inside it."""
-        known = {**self.aliases, **{column: column for column in self.cells.columns}}
-        found = {**{loose(alias): column for alias, column in known.items()}, **known}
         steps = name.split(".")
         for cut in range(len(steps), 0, -1):
             head = ".".join(steps[:cut])
-            if column := found.get(head) or found.get(loose(head)):
+            if (column := self._named.get(head, self._named.get(loose(head)))) is not None:
                 return column, steps[cut:]
-        raise InputError(unknown("column", name, known))
+        raise InputError(unknown("column", name, [*self.aliases, *self.cells.columns]))
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
+        known = {**self.aliases, **{column: column for column in self.cells.columns}}
+        return {**{loose(alias): column for alias, column in known.items()}, **known}
 
     def column(self, name: str) -> pl.Series:
         """The cells of a column, as JSON text."""
@@ -92,10 +97,6 @@ def records(columns: Mapping[str, pl.Series], rows: pl.Series) -> list[dict[str,
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
-def is_blank(cells: pl.Series) -> pl.Series:
-    return cells.str.contains(r'^("(\s|\\[nrt])*"|\[\])$').fill_null(True)
-
-
 def cases_from(table: Table, roles: Mapping[str, str | list[str]]) -> Cases:
     """Give the table's columns their roles, and its rows their ids."""
     raw = Cases(table.lines, table.cells)
@@ -114,6 +115,12 @@ def cases_from(table: Table, roles: Mapping[str, str | list[str]]) -> Cases:
                 raise InputError(f"{label(table.path)}: {error}") from None
             continue
         if isinstance(source, str):
+            alike = [name for name in table.cells.columns if loose(name) == loose(source)]
+            if len(alike) > 1 and source not in alike:
+                raise InputError(
+                    f"{label(table.path)}: both {alike[0]!r} and {alike[1]!r} could be the {role}. "
+                    "Name one under `columns`."
+                )
             by_role[role] = raw.column(source)
             aliases[source] = role
         else:
