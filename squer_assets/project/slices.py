@@ -8,13 +8,15 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
+from squer_assets.limits import MAX_SLICE_VALUES, MAX_SLICES
+from squer_assets.names import composed
 from squer_assets.project.cases import ROLES, Cases, is_blank
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import as_text, decode, encode
+from squer_assets.project.typed_lists import holds_lists, typed_list
 from squer_assets.stats.family import ALL, SliceKey
 from squer_assets.stats.resampling import Floats, Ints
 
-MAX_VALUES = 1_000
 BLANK = "(blank)"
 SEARCHED_VALUES, SEARCHED_CASES = 50, 10  # of a column: its commonest values, each of this size
 
@@ -38,6 +40,10 @@ class Layout:
                     raise InputError("'all' is the name of the whole set, so no slice can have it")
                 if has(name):
                     self.slices |= _declared(name, cases.column(name), how)
+                if len(self.slices) - 1 > MAX_SLICES:
+                    raise InputError(
+                        f"with {name}, the suite is over its limit of {MAX_SLICES:,} slices"
+                    )
         self.clusters = cases.ids.rank("ordinal").to_numpy().astype(np.int64)
         cluster = spec.cluster or next(iter(cases.holding(["cluster"])), None)
         if cluster and has(cluster):
@@ -54,6 +60,7 @@ class Layout:
 
     def _weigh(self, values: pl.Series, shares: dict[str, float], strict: bool) -> None:
         present = set(values.unique())
+        shares = {composed(value): share for value, share in shares.items()}
         if stray := present - set(shares):
             if not strict:
                 return
@@ -73,7 +80,8 @@ class Layout:
     def searched(self, excluded: Collection[str]) -> dict[SliceKey, Ints]:
         """Slices that nobody declared: the other columns' values, and bands of input length."""
         taken = {*ROLES, *excluded, *(name for name in self.columns if "." not in name)}
-        left = [name for name in self.cases.cells.columns if name not in self.cases.holding(taken)]
+        held = self.cases.holding(taken)
+        left = [name for name in self.cases.cells.columns if name not in held]
         candidates = dict(self._flattened(left))
         if "input" in self.cases.cells.columns:
             candidates["input length"] = (
@@ -88,7 +96,7 @@ class Layout:
                 cells = _binned(cells, 4)
             groups = _groups(cells, at_least=SEARCHED_CASES)
             for value in sorted(groups, key=lambda value: -len(groups[value]))[:SEARCHED_VALUES]:
-                if len(groups[value]) < len(self.cases):
+                if len(groups[value]) < len(self.cases) and len(found) < MAX_SLICES:
                     found[name, value] = groups[value]
         return found
 
@@ -103,19 +111,27 @@ class Layout:
 
 
 def _texts(cells: pl.Series) -> pl.Series:
-    text = as_text(cells).str.strip_chars()
+    text = as_text(cells).str.strip_chars().str.normalize("NFC")
     return pl.select(pl.when(is_blank(cells)).then(pl.lit(BLANK)).otherwise(text)).to_series()
 
 
 def _declared(name: str, cells: pl.Series, how: Any) -> dict[SliceKey, Ints]:
     if how:
         cells = _hours(cells) if how == "hour" else _binned(cells, how["bins"])
-    if cells.n_unique() > MAX_VALUES and not cells.str.starts_with("[").any():
-        raise InputError(f"{name} has over {MAX_VALUES:,} values. For numbers, set `bins`.")
+    elif holds_lists(cells):
+        cells = encode(map(_tags, decode(cells)))
+    if cells.n_unique() > MAX_SLICE_VALUES and not cells.str.starts_with("[").any():
+        raise InputError(f"{name} has over {MAX_SLICE_VALUES:,} values. For numbers, set `bins`.")
     groups = _groups(cells)
-    if len(groups) > MAX_VALUES:
-        raise InputError(f"{name} has {len(groups):,} tags; a slice can have {MAX_VALUES:,}")
+    if len(groups) > MAX_SLICE_VALUES:
+        raise InputError(f"{name} has {len(groups):,} tags; a slice can have {MAX_SLICE_VALUES:,}")
     return {(name, value): rows for value, rows in groups.items()}
+
+
+def _tags(cell: Any) -> Any:
+    """Tags typed into a spreadsheet's cell as a list. `[0, 10]` is rather the name of a range."""
+    tags = typed_list(cell)
+    return tags if isinstance(tags, list) and all(isinstance(tag, str) for tag in tags) else cell
 
 
 def _groups(cells: pl.Series, at_least: int = 1) -> dict[str, Ints]:
@@ -142,6 +158,27 @@ def _numbers(cells: pl.Series) -> pl.Series:
     return as_text(cells).str.strip_chars().cast(pl.Float64, strict=False).fill_nan(None)
 
 
+def _written_numbers(cells: pl.Series) -> pl.Series:
+    """Also `1,250.5` and `1.250,5`, where the column as a whole shows which of them it uses."""
+    plain, filled = _numbers(cells), (~is_blank(cells)).sum()
+    if plain.count() == filled:
+        return plain
+    text = as_text(cells).str.normalize("NFKC").str.strip_chars().str.replace("−", "-")
+    readings = []
+    for point, group in (".,", ",."):
+        form = rf"^[-+]?([0-9]*|[1-9][0-9]{{0,2}}([{group} '][0-9]{{3}})+)([{point}][0-9]*)?$"
+        digits = text.set(~text.str.contains(form), None).str.replace_all(f"[{group} ']", "")
+        readings.append(digits.str.replace(",", ".").cast(pl.Float64, strict=False))
+    with_point, with_comma = readings[0].fill_null(plain), readings[1]
+    if with_comma.count() == with_point.count() == filled and (with_point != with_comma).any():
+        row = (with_point != with_comma).arg_true()[0]
+        raise InputError(
+            f"{cells.name} holds {cells[row]}, which may be {with_point[row]:g} or "
+            f"{with_comma[row]:g}. Write it with a decimal point and no grouping."
+        )
+    return with_comma if with_comma.count() > with_point.count() else with_point
+
+
 def _readable(cells: pl.Series, parsed: pl.Series, kind: str) -> None:
     if (unread := parsed.is_null() & ~is_blank(cells)).any():
         raise InputError(f"{cells.name} holds {cells.filter(unread)[0][:60]}, which is not {kind}")
@@ -149,7 +186,9 @@ def _readable(cells: pl.Series, parsed: pl.Series, kind: str) -> None:
 
 def _binned(cells: pl.Series, bins: int | list[float]) -> pl.Series:
     """`bins` is the edges, or a number of bins of equal size. A bin includes its lower edge."""
-    numbers = _numbers(cells)
+    if (bins if isinstance(bins, int) else len(bins) + 1) > MAX_SLICE_VALUES:
+        raise InputError(f"{cells.name}: a slice can have {MAX_SLICE_VALUES:,} bins")
+    numbers = _written_numbers(cells)
     _readable(cells, numbers, "a number")
     if not numbers.count():
         return cells

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from squer_assets.errors import InputError
-from squer_assets.project.cases import ROLES, Cases, cases_from
+from squer_assets.names import check_name, composed
+from squer_assets.project.cases import ROLES, Cases
 from squer_assets.project.gates import Gate
 from squer_assets.project.tables import Table, read_table
+from squer_assets.project.typed_lists import cases_with_lists
 from squer_assets.registry import Settings
-from squer_assets.yamlfile import YamlFile, label
+from squer_assets.yamlfile import YamlFile, path_from, sole_file
 
 
 def listed(value: Any) -> Any:
@@ -41,6 +42,7 @@ class SuiteSpec(Settings):
     version: Version
     cases: str
     sheet: str | None = None
+    lists: bool | None = None
     description: str | None = None
     models: Names = Field(default_factory=list)
     metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(default_factory=list)
@@ -88,20 +90,16 @@ class SuiteSpec(Settings):
 
 class Suite:
     def __init__(self, path: Path) -> None:
-        self.name = path.stem
-        if not re.fullmatch(r"\w[\w .-]*", self.name) or "..." in self.name:
-            raise InputError(
-                f"{label(path)}: a suite's name may hold letters, digits, spaces, '_', '-' and '.'"
-            )
-        self.file = YamlFile(path)
+        self.file = YamlFile(sole_file(path))
         with self.file.at():
+            self.name = check_name("suite", composed(path.stem), " -.")
             self.spec = SuiteSpec.parse(self.file.data)
         self.roles: dict[str, Any] = self.spec.columns.model_dump(exclude_none=True)
-        self.cases_path = path.parent / self.spec.cases
+        self.cases_path = path_from(path.parent, self.spec.cases)
         self.lock_path = path.with_suffix(".lock")
 
     def read(self, also_expected: list[str]) -> tuple[Table, Cases]:
         named = [name for source in self.roles.values() for name in listed(source)]
         expected = [*ROLES, *named, *dict(self.spec.sliced), *also_expected]
         table = read_table(self.cases_path, expected, self.spec.sheet)
-        return table, cases_from(table, self.roles)
+        return table, cases_with_lists(table, self.roles, self.spec.lists, self.spec.metrics)
