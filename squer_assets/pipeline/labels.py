@@ -2,7 +2,9 @@
 
 import csv
 import random
+import re
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,8 @@ from squer_assets.project.tables import as_text, decode, loose, read_table
 from squer_assets.report.text import inert
 from squer_assets.yamlfile import label
 
-_VERDICTS = {"yes": "1", "no": "0", "pass": "1", "fail": "0"}
+_VERDICTS = {"yes": 1.0, "no": 0.0, "pass": 1.0, "fail": 0.0, "true": 1.0, "false": 0.0}
+_SHOWN = ("item", "input", "context", "reference", "data", "output")
 
 
 def items_of(run: Run, case_ids: pl.Series | None = None) -> pl.DataFrame:
@@ -113,13 +116,28 @@ def _store(lake: Lake, suite: str, rows: list[dict[str, Any]], **facts: Any) -> 
     )
 
 
+def _value_of(typed: str, low: float | None, high: float | None) -> float:
+    """`yes` is 1 and `80%` is 0.8, so neither can stand on a scale that goes past 1."""
+    scale = f" from {low:g} to {high:g}" if low is not None else ""
+    low, high = -1e300 if low is None else low, 1e300 if high is None else high
+    word = typed.strip("\"'*.").casefold()
+    value = _VERDICTS.get(word, number_of(label_of(typed)))
+    is_share = word in _VERDICTS or word.endswith("%")
+    if not low <= value <= high or (is_share and scale and high > 1):
+        raise ValueError(f"not a number{scale}")
+    if re.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}", word) and low <= value * 1000 <= high:
+        raise ValueError(f"which may be {value:g} or {value * 1000:g}")
+    return value
+
+
 def import_sheet(
     lake: Lake, suites: list[str], path: Path, when: datetime | None
 ) -> dict[str, int]:
     """Store a sheet's labels, and count them by suite. Blank cells are passed over."""
     table = read_table(path, ["item", "input", "output"])
-    columns = {loose(cells.name): cells for cells in table.cells}
-    if "item" not in columns:
+    cells = {column.name: decode(column) for column in table.cells}
+    named = {**{loose(name): name for name in cells}, **{name: name for name in cells}}
+    if "item" not in named:
         raise InputError(f"{label(path)} has no `item` column. Start from `squer labels export`.")
     slots: dict[str, list[dict[str, Any]]] = {}
     for suite in suites:
@@ -127,32 +145,34 @@ def import_sheet(
             lake.read("labels", suite).filter(pl.col("value").is_null()).collect().to_dicts()
         ):
             slots.setdefault(slot["item"], []).append(slot)
-    cells = {name: decode(column) for name, column in columns.items()}
+    items = [str(item).strip() for item in cells[named["item"]]]
+    metrics = {slot["metric"] for item in items for slot in slots.get(item, ())}
+    columns = {metric: named.get(metric, named.get(loose(metric))) for metric in metrics}
+    missing = sorted(metric for metric in metrics if not columns[metric])
+    for name in sorted(set(cells) - {*columns.values(), *_SHOWN}):
+        nearest = get_close_matches(loose(name), missing, n=1, cutoff=0.9)
+        if nearest and any(cells[name]):
+            raise InputError(f"{label(path)}: {unknown('column', name, nearest)}")
     given: dict[tuple[str, str], float] = {}
-    for row, item in enumerate(str(item).strip() for item in cells["item"]):
+    for row, item in enumerate(items):
         if item not in slots:
             raise InputError(
                 f"{table.where(row)}: the item {item!r} was not exported from this lake"
             )
         for slot in slots[item]:
-            if (name := loose(slot["metric"])) in cells and str(
-                typed := cells[name][row]
-            ).strip() not in ("", "None"):
-                value = number_of(_VERDICTS.get(word := label_of(str(typed)), word))
-                low, high = (
-                    (slot["low"], slot["high"]) if slot["low"] is not None else (-1e300, 1e300)
-                )
-                if not low <= value <= high:
-                    scale = f" from {low:g} to {high:g}" * (slot["low"] is not None)
-                    raise InputError(
-                        f"{table.where(row)}: {slot['metric']} is {typed!r}, not a number{scale}"
-                    )
-                if given.setdefault((item, slot["metric"]), value) != value:
-                    raise InputError(
-                        f"{table.where(row)}: {item} is labelled twice, and differently"
-                    )
+            column = columns[slot["metric"]]
+            if not column or (typed := str(cells[column][row]).strip()) in ("", "None"):
+                continue
+            try:
+                value = _value_of(typed, slot["low"], slot["high"])
+            except ValueError as error:
+                raise InputError(
+                    f"{table.where(row)}: {slot['metric']} is {typed!r}, {error}"
+                ) from None
+            if given.setdefault((item, slot["metric"]), value) != value:
+                raise InputError(f"{table.where(row)}: {item} is labelled twice, and differently")
     if not given:
-        raise InputError(f"{label(path)} holds no label")
+        raise InputError(f"{label(path)} holds no label under {' or '.join(sorted(metrics))}")
     by_suite: dict[str, list[dict[str, Any]]] = {}
     for (item, metric), value in given.items():
         for slot in (slot for slot in slots[item] if slot["metric"] == metric):
