@@ -12,21 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator
 
 from squer_assets.hashing import digest
+from squer_assets.metrics.patterns import compiled
 from squer_assets.registry import Plugin, Registry
 
 Floats = NDArray[np.float64]
 Direction = Literal["higher", "lower"]
 Tables = Mapping[str, list[dict[str, Any]]]
-PATTERN_SECONDS = 2  # for one pattern on one output
 
 
 def _compiles(pattern: str) -> str:
-    import regex
-
-    try:
-        regex.compile(pattern)
-    except regex.error as error:
-        raise ValueError(f"not a valid pattern: {error}") from None
+    compiled(pattern)
     return pattern
 
 

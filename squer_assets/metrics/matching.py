@@ -7,7 +7,6 @@ import polars as pl
 from pydantic import Field
 
 from squer_assets.metrics.base import (
-    PATTERN_SECONDS,
     Batch,
     Metric,
     PairMetric,
@@ -17,6 +16,7 @@ from squer_assets.metrics.base import (
 )
 from squer_assets.metrics.ngrams import TokenPairs
 from squer_assets.metrics.numbers import is_close, last_numbers
+from squer_assets.metrics.patterns import paced, search
 from squer_assets.metrics.text import Language, answer_tokens, squad_tokens
 
 
@@ -93,10 +93,7 @@ class Regex(Metric):
     pattern: Pattern
 
     def compute(self, batch: Batch) -> list[bool]:
-        import regex
-
-        search = regex.compile(self.pattern).search
-        return [bool(search(output, timeout=PATTERN_SECONDS)) for output in batch.outputs]
+        return [bool(search(self.pattern, output)) for output in paced(batch.outputs)]
 
 
 @register_metric

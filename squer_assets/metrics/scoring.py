@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from squer_assets.errors import SettingError, SquerError, redact
+from squer_assets.errors import InputError, SettingError, SquerError, redact
+from squer_assets.limits import PATTERN_PACE, PATTERN_SECONDS
 from squer_assets.metrics.base import (
     METRICS,
-    PATTERN_SECONDS,
     Batch,
     Metric,
     Ruling,
     Scores,
     Tables,
 )
+from squer_assets.metrics.patterns import find_all, paced
+from squer_assets.names import check_name
 
 BATCH = 5_000
 SCORED = pl.Schema(
@@ -43,15 +45,17 @@ def create_metrics(specs: Iterable[Any]) -> dict[str, Metric]:
         if not isinstance(given, Mapping | None):
             raise SettingError(f"write the settings of {kind} as `{{setting: value}}`", index)
         settings = dict(given or {})
-        name = str(settings.pop("name", kind))
+        name = str(kind if (own := settings.pop("name", None)) is None else own)
         if short := re.fullmatch(r"(\w+)([@^])([0-9]+)", kind):  # ndcg@10, recall@5, pass^3
             settings["k"], long = (
                 int(short[3]),
                 f"{short[1]}_{'at' if short[2] == '@' else 'hat'}_k",
             )
             kind = long if long in METRICS.classes else short[1]
-        if not re.fullmatch(r"\w[\w@^ -]*", name):
-            raise SettingError(f"{name!r}: a metric's name holds letters, digits and _-@", index)
+        try:
+            check_name("metric", name, " -@^")
+        except InputError as error:
+            raise SettingError(str(error), index) from None
         if name in metrics:
             raise SettingError(f"{name} is listed twice; give one of them its own `name:`", index)
         try:
@@ -97,7 +101,10 @@ def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tab
     except SquerError:
         raise
     except TimeoutError:
-        raise SquerError(f"{name}: its pattern ran over {PATTERN_SECONDS} s on an output") from None
+        raise SquerError(
+            f"{name}: its pattern ran over {PATTERN_SECONDS} s on an output, or over "
+            f"{PATTERN_PACE * 1000:g} ms on average. Look for nested repeats or a leading `.*`."
+        ) from None
     except Exception as error:
         raise SquerError(redact(f"{name} failed: {type(error).__name__}: {error}")) from error
     return pl.concat(frames, how="diagonal"), tables
@@ -179,12 +186,9 @@ def _with_rulings(
 
 def _extract(pattern: str, outputs: list[str]) -> list[str | None]:
     """From each output's last match: the first group that took part, or else all of it."""
-    import regex
-
-    compiled = regex.compile(pattern)
     found: list[str | None] = []
-    for output in outputs:
-        matches = list(compiled.finditer(output, timeout=PATTERN_SECONDS))
+    for output in paced(outputs):
+        matches = find_all(pattern, output)
         last = next((match for match in reversed(matches) if match[0]), None)
         found.append(last and next((text for text in last.groups() if text is not None), last[0]))
     return found

@@ -12,10 +12,11 @@ from pydantic import Field
 
 from squer_assets.errors import InputError
 from squer_assets.metrics.base import Batch, Corpus, Floats, Metric, Scores, register_metric
+from squer_assets.metrics.patterns import paced, time_schema_patterns
 from squer_assets.metrics.scoring import accepted
 from squer_assets.metrics.tally import code, tally
 from squer_assets.metrics.text import answer_tokens, words
-from squer_assets.yamlfile import YamlFile
+from squer_assets.yamlfile import YamlFile, path_from
 
 
 @register_metric
@@ -68,27 +69,31 @@ class JsonValid(Metric):
 
         schema = self.schema_ or {}
         if isinstance(schema, str):
-            schema = YamlFile(self._corpus.root / schema).data
+            schema = YamlFile(path_from(self._corpus.root, schema)).data
         kind = validators.validator_for(schema)
         try:
             kind.check_schema(schema)
         except SchemaError as error:
             raise InputError(f"not a valid JSON schema: {error.message}") from None
+        time_schema_patterns()
         return kind(schema, registry=Registry())  # so that no $ref is fetched
 
     def state(self) -> dict[str, Any]:
         return {"schema": self.validator.schema} if self.schema_ else {}
 
     def compute(self, batch: Batch) -> Scores:
-        faults = [self._fault(output) for output in batch.outputs]
+        faults = [self._fault(output) for output in paced(batch.outputs)]
         return Scores([fault is None for fault in faults], reasons=faults)
 
     def _fault(self, output: str) -> str | None:
         try:
             value = json.loads(output, parse_constant=_not_json)
-            error = next(self.validator.iter_errors(value), None) if self.schema_ else None
         except (ValueError, RecursionError) as broken:
             return f"not JSON: {broken}"
+        try:
+            error = next(self.validator.iter_errors(value), None) if self.schema_ else None
+        except RecursionError:
+            return "nested too deeply to check"
         return f"{error.json_path}: {error.message[:200]}" if error else None
 
 

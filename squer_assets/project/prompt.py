@@ -24,15 +24,9 @@ def show(value: Any) -> Any:
 @cache
 def compile_template(text: str) -> tuple[Callable[[Mapping[str, Any]], str], frozenset[str]]:
     """The function that renders a template, and the names that it reads."""
-    from jinja2 import StrictUndefined, TemplateError, meta
-    from jinja2.sandbox import SandboxedEnvironment
+    from squer_assets.project.templates import bounded_template  # Jinja is slow to import
 
-    jinja = SandboxedEnvironment(undefined=StrictUndefined, finalize=show)
-    try:
-        names = frozenset(meta.find_undeclared_variables(jinja.parse(text)))
-        return jinja.from_string(text).render, names
-    except TemplateError as error:
-        raise InputError(f"not a valid template: {error}") from None
+    return bounded_template(text, show)
 
 
 class Prompt:
