@@ -25,12 +25,10 @@ _ELSEWHERE = """\
 def compact() -> None:
     """Merge the lake's small files now. Runs do this by themselves."""
     from squer_assets.lake import compaction
-    from squer_assets.lake.catalog import connect
     from squer_assets.lake.store import Lake
     from squer_assets.starter import project_root
 
     packed = compaction.compact(Lake(project_root(".")))
-    connect().close()
     say(f"Packed {count(packed, 'file')}.")
 
 

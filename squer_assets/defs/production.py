@@ -13,6 +13,7 @@ from squer_assets.defs import metadata
 from squer_assets.defs.loading import unattended_caps
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
+from squer_assets.lake.catalog import connect
 from squer_assets.lake.compaction import tidy
 from squer_assets.pipeline.drift import drift_of
 from squer_assets.pipeline.traffic import Traffic
@@ -56,6 +57,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
         metadata={"day": day, "found": dg.MetadataValue.md(found)},
     )
     tidy(traffic.lake)
+    connect(session.root).close()  # so that the catalog is there for any client
     if entry and entry["n_judge_errors"]:
         scores = traffic.lake.read("scores", name, entry["scores_parts"])
         cause = scores.filter(status="error").drop_nulls("model_version").head(1).collect()

@@ -36,16 +36,36 @@ class AnswerStore:
     def __init__(self, lake: Lake, fingerprint: str) -> None:
         self.lake, self.fingerprint = lake, fingerprint
         self.folder = lake.root / "answers" / fingerprint
+        self._keys: pl.Series | None = None
+        self._barren: set[str] = set()
 
     def find(self, keys: pl.Series, paid_by: str | None) -> pl.LazyFrame:
         """The newest stored answer to each of `keys`; only run `paid_by`'s, if one is named."""
-        stored = scan(self.folder.glob("*.parquet"), ANSWERS)
-        if paid_by:
-            stored = stored.filter(pl.col("paid_by") == paid_by)
-        stored = stored.join(keys.to_frame("request_key").lazy(), on="request_key", how="semi")
-        identity = ["request_key", "answered_at"]
-        newest = stored.group_by("request_key").agg(pl.col("answered_at").max())
-        return stored.join(newest, on=identity, how="semi")
+        found = self._locate(keys, paid_by)
+        newest = found.group_by("request_key").agg(pl.max("answered_at")).lazy()
+        stored = scan(map(Path, found["file"].unique()), ANSWERS)
+        return stored.join(newest, on=["request_key", "answered_at"], how="semi")
+
+    def _locate(self, keys: pl.Series, paid_by: str | None) -> pl.DataFrame:
+        """A file that has none of these keys is not searched for them again."""
+        if not (self._keys is not None and keys.is_in(self._keys.implode()).all()):
+            self._keys, self._barren = keys, set()
+        files = {str(path) for path in self.folder.glob("*.parquet")} - self._barren
+        if not files:
+            return pl.DataFrame(schema={"request_key": str, "answered_at": float, "file": str})
+        stored = pl.scan_parquet(
+            sorted(files), glob=False, include_file_paths="file", hive_partitioning=False
+        )
+        found = (
+            stored.join(self._keys.to_frame("request_key").lazy(), on="request_key", how="semi")
+            .select("request_key", "answered_at", "paid_by", "file")
+            .collect()
+        )
+        self._barren |= files - set(found["file"].unique())
+        return found.filter(
+            pl.col("request_key").is_in(keys.implode()),
+            pl.col("paid_by") == paid_by if paid_by else True,
+        )
 
     def mean_output_tokens(self) -> float | None:
         stored = scan(self.folder.glob("*.parquet"), ANSWERS)
@@ -97,7 +117,7 @@ class AnswerStore:
         return self.lake.lock("answers", self.fingerprint)
 
     def _missing(self, keys: pl.Series, paid_by: str | None) -> pl.Series:
-        found = self.find(keys, paid_by).select("request_key")
+        found = self._locate(keys, paid_by).lazy()
         wanted = keys.to_frame("request_key").lazy().unique(maintain_order=True)
         return wanted.join(found, on="request_key", how="anti").collect().to_series()
 

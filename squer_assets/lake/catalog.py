@@ -14,6 +14,10 @@ from squer_assets.lake.packs import PACKS, Generation, current_generation
 from squer_assets.lake.sql_models import SqlModels
 from squer_assets.starter import project_root
 
+_AHEAD = 50  # packs that could be written while a query lists its files, and are not yet published
+# DuckDB would judge a table by its first file, which is empty, and build joins on the wrong side.
+_ROWS = {"scores": 10**8, "outputs": 10**7, "cases": 10**6, "slices": 10**5, "comparisons": 10**5}
+
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
@@ -23,24 +27,27 @@ def _source(lake: Path, table: str, known: Generation) -> str:
     """A table's rows, each from one file, by whichever generation is the newest at query time.
 
     What `known` has retired is also named outright. DuckDB then never opens those files, so they
-    can be deleted under a running query.
+    can be deleted under a running query. The generation is listed before the files that it names.
     """
-    folder, skip = glob.escape(str(lake)), len(str(lake)) + 2
-    gone = sorted(_literal(name) for name in known.retired if name.startswith(f"{table}/"))
+    folder, root = glob.escape(str(lake)), _literal(f"{lake}/")
+    gone = [_literal(f"{lake}/{name}") for name in known.retired if name.startswith(f"{table}/")]
     return f"""(
+        with ignored as materialized (
+            select {root} || unnest(retired || list_transform(range(number + 1, number + {_AHEAD}),
+                lambda n: printf('{table}/{PACKS}/%08d.parquet', n))) as filename
+            from (
+                from read_json({_literal(f"{folder}/packs/*.json")}, filename = true,
+                    hive_partitioning = false, columns = {{number: 'bigint', retired: 'varchar[]'}})
+                where filename >= {root} || '{known.file("json")}'
+                qualify number = max(number) over ()
+            )
+        )
         select f.* exclude (filename)
-        from (
-            select max(number) as number, arg_max(retired, number) as retired
-            from read_json({_literal(f"{folder}/packs/*.json")}, filename = true,
-                hive_partitioning = false, columns = {{number: 'bigint', retired: 'varchar[]'}})
-            where filename[{skip}:] >= '{known.file("json")}'
-        ) as g,
+        from (select count(*) from ignored) as listed_first,
         read_parquet({_literal(f"{folder}/{table}/*/*.parquet")}, filename = true,
-            hive_partitioning = false) as f
-        where f.filename[{skip}:] not in ({", ".join(["''", *gone])})
-            and not list_contains(g.retired, f.filename[{skip}:])
-            and coalesce(try_cast(regexp_extract(f.filename, '/{PACKS}/(\\d+)[.]parquet$', 1)
-                as bigint) <= g.number, true)
+            hive_partitioning = false, explicit_cardinality = {_ROWS.get(table, 10_000)}) as f
+        anti join ignored using (filename)
+        where filename not in ({", ".join(["''", *sorted(gone)])})
     )"""
 
 

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 import polars as pl
 
 from squer_assets.files import locked, write_text
+from squer_assets.lake.catalog import connect
 from squer_assets.lake.layout import INDEX, TABLES
 from squer_assets.lake.packs import (
     PACKS,
@@ -22,10 +23,9 @@ from squer_assets.lake.store import Lake, scan, schema, write_parquet
 DUE_AT = 32  # loose commits
 GRACE_SECONDS = 3600  # a retired file stays this long, for queries that have already listed it
 SMALL_BYTES = 4 * 2**20  # a larger part is left as it is
-PACK_BYTES = 32 * 2**20
+PACK_BYTES, PACK_ROWS = 32 * 2**20, 1_500_000  # a pack is put together in memory
 PACK_PARTS = 2_000  # loose parts taken at a time
 _GROUP_ROWS = 250_000
-_PART = ["table", "suite", "part"]
 
 
 def tidy(lake: Lake) -> None:
@@ -34,6 +34,7 @@ def tidy(lake: Lake) -> None:
         sweep(lake, time.time() - GRACE_SECONDS)
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
             _pack(lake)
+            connect(lake.root.parent).close()
 
 
 def compact(lake: Lake) -> int:
@@ -41,7 +42,9 @@ def compact(lake: Lake) -> int:
     lake.create()
     with lake.in_use(), locked(lake.work / "compaction.lock"):
         sweep(lake, time.time() - GRACE_SECONDS)
-        return sum(iter(lambda: _pack(lake), 0))
+        packed = sum(iter(lambda: _pack(lake), 0))
+    connect(lake.root.parent).close()
+    return packed
 
 
 def _loose(lake: Lake, table: str, generation: Generation) -> Iterator[tuple[str, os.stat_result]]:
@@ -52,66 +55,70 @@ def _loose(lake: Lake, table: str, generation: Generation) -> Iterator[tuple[str
 
 
 def _pack(lake: Lake) -> int:
-    """One generation, with at most one new pack for each table."""
+    """Publish one generation, with at most one new pack for each table. Returns the parts taken."""
     old, index = current_generation(lake.root), lake.index().collect()
-    sources, written = dict[str, list[str]](), dict[str, float]()
+    replaced, entries, taken = set[str](), [], 0
     for table in TABLES:
-        files, size = list[str](), 0
-        for name, facts in sorted(_loose(lake, table, old), key=lambda file: file[1].st_mtime):
-            if size < PACK_BYTES and len(files) < PACK_PARTS:
-                files.append(name)
-                size += facts.st_size
-                written[name] = facts.st_mtime
-        # A pack is merged into one of about its size or more, so a row is copied a few times only.
-        packs = index.filter(pl.col("rows") > 0, table=table)["file"].unique()
-        for other, name in sorted(((lake.root / name).stat().st_size, name) for name in packs):
-            if files and other <= max(2 * size, 2**20) and size + other <= PACK_BYTES:
-                files.append(name)
-                size += other
-        if files:
-            sources[table] = files
-    if sources:
-        _publish(lake, sources, written)
-    return len(written)
+        packed = index.filter(table=table)
+        if (loose := _loose_entries(lake, table, old)).is_empty():
+            entries.append(packed)
+            continue
+        merged = packed.filter(pl.col("file").is_in(_packs_to_merge(lake, packed, loose)))
+        # A loose part that is already packed was written twice, and is the same both times.
+        moving = pl.concat([merged, loose.join(packed, ["suite", "part"], "anti")])
+        entries += [packed.join(merged, "file", "anti"), _write_pack(lake, table, old, moving)]
+        replaced.update(merged["file"], loose["file"])
+        taken += len(loose)
+    if taken:
+        lingering = (name for name in old.retired if (lake.root / name).exists())
+        retired = frozenset([*lingering, *replaced, old.file("json"), old.file("parquet")])
+        new = Generation(old.number + 1, time.time(), retired)
+        write_parquet(lake.root / new.file("parquet"), pl.concat(entries).sort("suite").lazy())
+        write_text(lake.root / new.file("json"), new.to_json())
+    return taken
 
 
-def _publish(lake: Lake, sources: Mapping[str, list[str]], written: Mapping[str, float]) -> None:
-    """A generation in which each table's `sources` are one pack. `written` dates the loose ones."""
-    old, index = current_generation(lake.root), lake.index().collect()
-    replaced = [name for files in sources.values() for name in files]
-    still_there = (name for name in old.retired if (lake.root / name).exists())
-    retired = frozenset([*still_there, *replaced, old.file("json"), old.file("parquet")])
-    new = Generation(old.number + 1, time.time(), retired)
-    known = index.select(*_PART, "written_at")
-    loose = [(*name.removesuffix(".parquet").split("/"), at) for name, at in written.items()]
-    times = pl.concat([known, pl.DataFrame(loose, known.schema, orient="row")])
-    times = times.unique(_PART, keep="first")
-    entries = [index.filter(~pl.col("file").is_in(replaced))]
-    for table in sources:
-        again = {f"{table}/{s}/{p}.parquet" for s, p in known.filter(table=table)[:, 1:3].rows()}
-        files = [lake.root / name for name in sources[table] if name not in again]
-        rows = scan(files, TABLES[table]).collect()
-        places = _write_pack(lake.root / new.pack(table), rows).with_columns(
-            table=pl.lit(table), file=pl.lit(new.pack(table))
-        )
-        entries.append(places.join(times, _PART).select(*INDEX))
-    # A part without rows is in no pack.
-    empty = times.join(pl.concat(entry.select(_PART) for entry in entries), _PART, "anti")
-    entries.append(empty.with_columns(file=pl.lit(""), offset=0, rows=0).select(*INDEX))
-    whole = pl.concat(entry.cast(schema(INDEX)) for entry in entries).sort("suite", "table")
-    write_parquet(lake.root / new.file("parquet"), whole.lazy())
-    write_text(lake.root / new.file("json"), new.to_json())
+def _loose_entries(lake: Lake, table: str, generation: Generation) -> pl.DataFrame:
+    """The oldest loose parts that fit in a pack, as rows of the index."""
+    entries, rows, size = list[tuple[object, ...]](), 0, 0
+    for name, facts in sorted(_loose(lake, table, generation), key=lambda file: file[1].st_mtime):
+        if size >= PACK_BYTES or rows >= PACK_ROWS or len(entries) >= PACK_PARTS:
+            break
+        own = scan([lake.root / name], TABLES[table]).select(pl.len()).collect().item()
+        entries.append((*name.removesuffix(".parquet").split("/"), name, 0, own, facts.st_mtime))
+        rows, size = rows + own, size + facts.st_size
+    return pl.DataFrame(entries, schema(INDEX), orient="row")
 
 
-def _write_pack(path: Path, rows: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by suite and part, so that a query for one skips the rest. Returns each's place."""
-    runs = rows.select(run=pl.struct("suite", "part").rle()).unnest("run").unnest("value")
-    start = pl.col("len").cum_sum() - pl.col("len")
-    runs = runs.with_columns(offset=start).sort("suite", "part")
-    pieces = [rows.slice(offset, length) for offset, length in runs.select("offset", "len").rows()]
-    if pieces:
-        write_parquet(path, pl.concat(pieces).lazy(), _GROUP_ROWS)
-    return runs.select("suite", "part", offset=start, rows="len")
+def _packs_to_merge(lake: Lake, packed: pl.DataFrame, loose: pl.DataFrame) -> list[str]:
+    """Those of about the new pack's size or less, so that a row is copied only a few times."""
+    rows, size = (
+        int(loose["rows"].sum()),
+        sum((lake.root / f).stat().st_size for f in loose["file"]),
+    )
+    packs = packed.filter(pl.col("rows") > 0).group_by("file").agg(pl.sum("rows")).sort("rows")
+    chosen = []
+    for name, other in packs.rows():
+        size += (lake.root / name).stat().st_size
+        if other > max(2 * rows, _GROUP_ROWS) or rows + other > PACK_ROWS or size > PACK_BYTES:
+            break
+        chosen.append(name)
+        rows += other
+    return chosen
+
+
+def _write_pack(lake: Lake, table: str, old: Generation, entries: pl.DataFrame) -> pl.DataFrame:
+    """Sorted by suite and part, so that a query for one skips the rest. Returns the new entries."""
+    pack, entries = replace(old, number=old.number + 1).pack(table), entries.sort("suite", "part")
+    held = {name: pl.read_parquet(lake.root / name, glob=False) for name in set(entries["file"])}
+    pieces = [held[name].slice(*span) for name, *span in entries["file", "offset", "rows"].rows()]
+    if entries["rows"].sum():
+        write_parquet(lake.root / pack, pl.concat(pieces).lazy(), _GROUP_ROWS)
+    rows = pl.col("rows")  # a part without any is in no file
+    return entries.with_columns(
+        file=pl.when(rows > 0).then(pl.lit(pack)).otherwise(pl.lit("")),
+        offset=rows.cum_sum() - rows,
+    )
 
 
 def sweep(lake: Lake, before: float) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.hashing import digest
+from squer_assets.lake.answers import AnswerStore
 from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project import Project
@@ -62,6 +63,7 @@ class Cell(Subject):
         if variables and "input" in self.cases.cells.columns:  # it may hold the earlier turns
             self.prompt_columns["input"] = self.cases.column("input")
         self.fingerprint = digest(self.settings)
+        self.store = AnswerStore(self.lake, self.fingerprint)
         temperature, seed = (self.provider.params.get(name) for name in ("temperature", "seed"))
         self.origin = {
             "provider": self.provider.name,

@@ -42,7 +42,7 @@ def estimate(plans: list[Plan]) -> Iterator[Line]:
             calls = calls.join(pl.concat([*earlier, calls.clear()]), on="request_key", how="anti")
             earlier.append(calls)
         sample = list(cell.requests(calls.sort("request_key").head(SAMPLED))) if len(calls) else []
-        cost = _cost(cell.provider, AnswerStore(cell.lake, cell.fingerprint), sample, len(calls))
+        cost = _cost(cell.provider, cell.store, sample, len(calls))
         reused = 0 if cell.is_recorded else answers - len(calls)
         return Line(
             cell.suite.name, cell.eval_set.version, cell.model, role, len(calls), reused, cost
@@ -51,7 +51,7 @@ def estimate(plans: list[Plan]) -> Iterator[Line]:
     for cell in {plan.cell.eval_set.key: plan.cell for plan in plans}.values():
         if found := unwritten(cell.project, cell.eval_set, cell.asking.limit):
             writer, due = found
-            todo = AnswerStore(cell.lake, writer.fingerprint).missing(due["request_key"], None)
+            todo = writer.store.missing(due["request_key"], None)
             calls = due.filter(pl.col("request_key").is_in(todo.implode())).unique("request_key")
             yield asking(writer, "references", calls, len(due))
     for plan in plans:

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from squer_assets.lake.answers import AnswerStore
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import schema
 from squer_assets.pipeline.asking import REPLY_COLUMNS, Asked, Asker, stored_row
@@ -68,8 +67,7 @@ def generate(cell: Cell) -> Attempt:
 
 
 def _asker(cell: Cell, attempt: Attempt) -> Asker:
-    store = AnswerStore(cell.lake, cell.fingerprint)
-    return Asker(store, attempt.run_id, bool(paid_by(cell, attempt)), cell.caps, cell.progress)
+    return Asker(cell.store, attempt.run_id, bool(paid_by(cell, attempt)), cell.caps, cell.progress)
 
 
 def answers_so_far(

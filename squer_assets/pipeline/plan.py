@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from squer_assets.errors import InputError
-from squer_assets.lake.answers import AnswerStore
 from squer_assets.pipeline.attempts import last_attempt, next_attempt
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import history, standing_commit
@@ -43,8 +42,7 @@ def plan_cell(cell: Cell, commits: pl.DataFrame) -> Plan:
         is_unchanged = bool(standing and not standing["n_judge_errors"] and not is_due)
         return Plan(cell, pl.DataFrame(), is_unchanged)
     wanted = open_requests(cell, last, attempt)
-    store = AnswerStore(cell.lake, cell.fingerprint)
-    todo = store.missing(wanted["request_key"], paid_by(cell, attempt))
+    todo = cell.store.missing(wanted["request_key"], paid_by(cell, attempt))
     return Plan(
         cell, wanted.filter(pl.col("request_key").is_in(todo.implode())).unique("request_key")
     )

@@ -7,7 +7,6 @@ import polars as pl
 
 from squer_assets.errors import SquerError
 from squer_assets.files import write_text
-from squer_assets.lake.answers import AnswerStore
 from squer_assets.pipeline.asking import Asker, Progress
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.eval_sets import EvalSet, load_eval_set
@@ -39,9 +38,8 @@ def write_references(
         if not (found := unwritten(project, load_eval_set(project, reference), limit)):
             return  # another process has written them
         cell, due = found
-        store = AnswerStore(cell.lake, cell.fingerprint)
         asker = Asker(
-            store, f"references of {cell.key}", not cell.provider.is_reusable, caps, Progress()
+            cell.store, f"references of {cell.key}", not cell.provider.is_reusable, caps, Progress()
         )
         asked = asker.ask(cell.provider, due["request_key"], cell.requests_for)
         answers = due.join(

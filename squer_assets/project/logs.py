@@ -16,7 +16,9 @@ import polars as pl
 from squer_assets.errors import InputError, unknown
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
+from squer_assets.limits import MAX_CELL
 from squer_assets.project.cases import Cases, cases_from
+from squer_assets.project.cells import RecordError
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import CHUNK, Table, cells_of, json_record, loose, open_lines
 from squer_assets.yamlfile import label, reading
@@ -65,7 +67,7 @@ def _field(record: Any, name: str) -> Any:
 def _records(path: Path, first: int = 1, last: int | None = None) -> Iterator[tuple[int, Any]]:
     with reading(path):
         try:
-            if path.suffix == ".parquet":
+            if path.suffix.lower() == ".parquet":
                 rows = pl.scan_parquet(path, glob=False).slice(first - 1, last and last - first + 1)
                 chunks = rows.collect_batches(chunk_size=CHUNK)
                 yield from enumerate((r for c in chunks for r in c.iter_rows(named=True)), first)
@@ -76,7 +78,9 @@ def _records(path: Path, first: int = 1, last: int | None = None) -> Iterator[tu
                         if record := json_record(path, line, text):
                             yield line, record
                     except InputError:
-                        if text.endswith("\n"):  # else it is still being written
+                        if (
+                            text.endswith("\n") or len(text) > MAX_CELL
+                        ):  # else it is still being written
                             raise
         except (pl.exceptions.PolarsError, EOFError) as error:
             raise InputError(f"{label(path)} is damaged, or still being written: {error}") from None
@@ -173,7 +177,10 @@ class Logs:
         """A row that was delivered twice counts once."""
         rows, frames, marks = self._sampled(day), [], []
         while chunk := list(islice(rows, CHUNK)):
-            frames.append(cells_of([record for *_, record in chunk]))
+            try:
+                frames.append(cells_of([record for *_, record in chunk]))
+            except RecordError as error:
+                raise InputError(f"{day}, the row {chunk[error.index][0]!r}: {error}") from None
             marks.append(pl.DataFrame([row[:2] for row in chunk], ["id", "time"], orient="row"))
         if not frames:
             return None
