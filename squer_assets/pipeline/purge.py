@@ -135,7 +135,7 @@ def find(lake: Lake, where: str) -> Purge:
         names: dict[str, dict[str, str]] = {}
         for suite, value in db.sql(sliced).fetchall():
             if suite in ids and value in values and value != "all":
-                others = db.execute(
+                others = db.cursor().execute(
                     f"select {texts} {of('every_case', 'anti')} where suite = $1 and "
                     f"(contains(fields, $2) or $3 in (input, reference, context))",
                     [suite, json.dumps(value, ensure_ascii=False)[1:-1], value],
@@ -176,9 +176,7 @@ def _answers(
     # Learned scores, and judgements made outside a suite, belong to no run.
     unowned = pl.scan_parquet(files, glob=False, include_file_paths="file").filter(paid_by="")
     quoting = unowned.filter(
-        pl.coalesce("output", "data").str.contains_any(
-            pl.Series(needles, dtype=pl.String).implode()
-        )
+        pl.coalesce("output", "data").str.contains_any(pl.lit(needles, pl.List(pl.String)))
     )
     for file, key, *_ in [*rows, *quoting.select("file", "request_key").collect().rows()]:
         found.setdefault(Path(file), set()).add(key)

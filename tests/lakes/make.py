@@ -30,7 +30,8 @@ def judge(messages, case):
     called()
     return '{"reasons": "Fine.", "good": %d}' % (len(messages[-1]["content"]) % 3 + 1)
 """,
-    "providers/models.yaml": """a: {provider: python, function: "app:answer", version: 1, params: {shift: 3}}
+    "providers/models.yaml": """
+a: {provider: python, function: "app:answer", version: 1, params: {shift: 3}}
 b: {extends: a, params: {shift: 4}}
 judge: {provider: python, function: "app:judge", version: 1}
 """,
