@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from squer_assets.errors import SquerError
+from squer_assets.files import locked
 from squer_assets.hashing import digest
 from squer_assets.providers.base import Provider, Reply, Request
 from squer_assets.providers.failures import Lost, RateLimited, Stop, Unreachable
@@ -55,7 +57,12 @@ class Caps:
 
 
 class Budget:
-    """Sets a call's worst cost aside before it is made, and books its real cost after."""
+    """Sets a call's worst cost aside before it is made, and books its real cost after.
+
+    The ledger holds the calls made, the dollars spent, the dollars set aside, the calls in flight,
+    and how much of what is set aside is for calls of unknown cost. A process with calls in flight
+    shares a lock on a file beside it, so those of a killed process can be told from live ones.
+    """
 
     def __init__(self, caps: Caps, provider: Provider) -> None:
         self.provider, self.ledger = provider, caps.ledger
@@ -63,6 +70,9 @@ class Budget:
         self.calls = math.inf if caps.max_calls is None else caps.max_calls
         self.is_priced = provider.price(Usage(1, 1)) is not None
         self.dearest, self.longest, self.answers = 0.0, 0, 0
+        self.in_flight, self.blind = 0, 0.0  # this process's part of the ledger's last two
+        self.lock_path = caps.ledger.with_suffix(".flying")
+        self.lock: IO[str] | None = None
         caps.ledger.parent.mkdir(parents=True, exist_ok=True)
 
     def worst_cost(self, request: Request) -> float | None:
@@ -81,19 +91,27 @@ class Budget:
 
     def try_reserve(self, cost: float | None) -> float | None:
         """The sum set aside, or None if calls in flight may yet leave room for it."""
-        with _counters(self.ledger, 4) as book:
-            calls, spent, held, in_flight = book
+        with _counters(self.ledger, 5) as book:
+            if book[3] and not self.in_flight and self._are_holders_dead():
+                calls, spent, held, in_flight, blind = book  # they count as lost replies do
+                book[:] = array("d", [calls + in_flight, spent + held - blind, 0, 0, 0])
+            calls, spent, held, in_flight, blind = book
             left = self.dollars - spent - held
             needed = max(left, 1e-12) if cost is None else cost  # an unknown cost goes alone
             if calls + in_flight + 1 <= self.calls and needed <= left:
-                book[2:] = array("d", [held + needed, in_flight + 1])
+                unknown = needed if cost is None else 0.0
+                book[2:] = array("d", [held + needed, in_flight + 1, blind + unknown])
+                self.in_flight, self.blind = self.in_flight + 1, self.blind + unknown
+                if not self.lock:
+                    self.lock = self.lock_path.open("a+")
+                    fcntl.flock(self.lock, fcntl.LOCK_SH)
                 return needed
         if in_flight:
             return None
         raise self._reached(calls, spent)
 
     async def reserve(self, request: Request) -> float:
-        deadline = time.monotonic() + (self.provider.timeout or 600)  # a holder may have died
+        deadline = time.monotonic() + (self.provider.timeout or 600)  # a batch holds for hours
         while (held := self.try_reserve(self.worst_cost(request))) is None:
             if time.monotonic() > deadline:
                 raise CapReached("what is left of the budget is held by another cell's calls")
@@ -114,10 +132,25 @@ class Budget:
             is_bound = self.answers or self.provider.token_cap  # else `held` is all that is left
             cost = held * bool(is_bound) if billed is None else billed
         was_served = not isinstance(outcome, RateLimited | Unreachable)
-        with _counters(self.ledger, 4) as book:
-            calls, spent, all_held, in_flight = book
+        with _counters(self.ledger, 5) as book:
+            calls, spent, all_held, in_flight, blind = book
             still_held = all_held - held if in_flight > 1 else 0.0
-            book[:] = array("d", [calls + was_served, spent + cost, still_held, in_flight - 1])
+            book[:2] = array("d", [calls + was_served, spent + cost])
+            book[2:] = array("d", [still_held, max(in_flight - 1, 0), blind - self.blind])
+            self.in_flight, self.blind = self.in_flight - 1, 0.0
+            if self.lock and not self.in_flight:
+                self.lock.close()
+                self.lock = None
+            if not book[3]:
+                self.lock_path.unlink(missing_ok=True)
+
+    def _are_holders_dead(self) -> bool:
+        try:
+            with locked(self.lock_path, wait=False):
+                self.lock_path.unlink()
+        except BlockingIOError:
+            return False
+        return True
 
     def _reached(self, calls: float, spent: float) -> CapReached:
         if calls >= self.calls:
