@@ -17,7 +17,7 @@ from squer_assets.yamlfile import label
 
 _SHARED = ("dbt_like_sql", "workspace.yaml", "dagster.yaml")
 _EXAMPLE = ("datasets", "providers", "metrics")
-_IGNORED = ("lakehouse/", ".env", ".tmp_dagster_home_*/", "__pycache__/")
+_IGNORED = ("lakehouse", ".env", ".tmp_dagster_home_*/", "__pycache__/")
 _USUAL_NAMES = {
     "id": "id case_id ticket_id task_id question_id",
     "input": "input question prompt query instruction problem message text body",
