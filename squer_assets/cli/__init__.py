@@ -31,6 +31,7 @@ for command in (
     query.explain,
     project.metrics,
     project.ui,
+    project.worker,
 ):
     app.command()(command)
 baseline = typer.Typer(help="Baselines for a CI runner that has no lake.", no_args_is_help=True)

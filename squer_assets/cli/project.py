@@ -76,10 +76,11 @@ def metrics(form: FormatOption = Format.table) -> None:
 
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Open the Dagster UI, with the sensor that evaluates each version bump."""
-    from squer_assets.defs.instance import dagster_home
+    from squer_assets.defs.instance import dagster_home, open_instance
     from squer_assets.starter import own_or_starter, project_root
 
     root = project_root(".")
+    open_instance(root).dispose()  # or the server and the daemon would race to create its tables
     home = dagster_home(root)
     if glob.escape(str(home)) != str(home):  # Dagster would not find its settings there
         link = Path(tempfile.mkdtemp(), "dagster")
@@ -96,3 +97,11 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     sys.stdout.flush()
     options = ["-w", str(workspace), "-h", "127.0.0.1", "-p", str(port), "--log-level", "error"]
     os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", *options], environment)
+
+
+def worker(jobs: Annotated[int, typer.Option(min=1, help="Cells that run at once.")] = 4) -> None:
+    """Run cells for a cluster, from the project files in this folder."""
+    from squer_assets.defs.worker import serve
+    from squer_assets.starter import project_root
+
+    raise typer.Exit(serve(project_root("."), jobs))

@@ -5,6 +5,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
+from squer_assets.defs.instance import first_try
 from squer_assets.errors import InputError
 from squer_assets.hashing import digest
 from squer_assets.pipeline.cell import Asking, Cell
@@ -19,6 +20,7 @@ from squer_assets.providers.limits import Caps
 
 UNATTENDED_BUDGET_USD = 5.0
 UNATTENDED_MAX_CALLS = 10_000
+COMMAND_TAG, CELL_TAG = "squer/command", "squer/cell"  # on the runs of `squer run --cluster`
 
 
 class CellConfig(dg.Config):
@@ -39,7 +41,7 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
             raise InputError(message)
         context.log.warning(message)
         return None
-    record = context.instance.get_run_record_by_id(context.run.run_id)
+    record = context.instance.get_run_record_by_id(first_try(context.instance, context.run))
     since = 0 if config.unattended or not record else record.create_timestamp.timestamp()
     cell = Cell(
         project, load_eval_set(project, key), model, Asking(fresh=config.fresh, since=since)
@@ -48,7 +50,8 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
     selected = {asset.to_user_string() for asset in context.selected_asset_keys}
     if "provider_outputs" in selected:
         check_ready(plan_cell(cell, history(cell.lake, suite.name)), stated)
-        check_gates(cell, Runs(project, suite), suite.spec.models, Gating())
+        if COMMAND_TAG not in context.run.tags:  # a command checks the gates that it was given
+            check_gates(cell, Runs(project, suite), suite.spec.models, Gating())
     if selected & {"provider_outputs", "metric_scores"}:
         check_metrics(cell, stated)
     caps = _caps(context, config, cell)
@@ -56,6 +59,8 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
         check_ready(Plan(*due), stated)
         write_references(project, key, None, caps)
         cell = Cell(project, load_eval_set(project, key), model, cell.asking)
+    if context.run.tags.get(CELL_TAG, cell.key) != cell.key:
+        raise InputError(f"the cases, prompt or model in {root} differ from those it was sent from")
     cell.caps = caps
     return cell
 
@@ -63,7 +68,8 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
 def _caps(context: dg.AssetExecutionContext, config: CellConfig, cell: Cell) -> Caps | None:
     """The cells of one bump share their caps, and so do those of one backfill."""
     budget, calls, spec = config.budget_usd, config.max_calls, cell.suite.spec
-    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
+    tags, run_id = context.run.tags, first_try(context.instance, context.run)
+    ledger = tags.get("dagster/backfill") or tags.get(COMMAND_TAG, run_id)
     if config.unattended:
         budget = UNATTENDED_BUDGET_USD if spec.budget_usd is None else spec.budget_usd
         calls = UNATTENDED_MAX_CALLS if spec.max_calls is None else spec.max_calls

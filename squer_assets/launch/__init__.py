@@ -31,6 +31,7 @@ def run(
     limit: int | None = None,
     fresh: bool = False,
     jobs: int = 1,
+    cluster: bool = False,
     budget_usd: float | None = None,
     max_calls: int | None = None,
     against: Path | str | None = None,
@@ -49,6 +50,10 @@ def run(
     suites, models = ([names] if isinstance(names, str) else names for names in (suites, models))
     gating = Gating(Path(against).resolve() if against else None, gates and not limit)
     plans = make_plans(loaded, suites, models, asking)
+    if cluster:
+        from squer_assets.launch.cluster import check_cluster
+
+        check_cluster([plan.cell for plan in plans])
     unreferenced = _check(plans, budget_usd, gating)
     ledger = lake.work / f"{uuid.uuid4().hex}.caps"
     terms = Terms(
@@ -60,8 +65,9 @@ def run(
         if unreferenced:
             plans = make_plans(loaded, suites, models, asking)
         progress = {plan.cell.label: Progress(plan.answers, plan.reused) for plan in plans}
-        watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
-        failures = _run_cells(plans, terms, progress, jobs)
+        if not cluster:
+            watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
+        failures = _run_cells(plans, terms, progress, jobs, cluster)
     finally:
         ledger.unlink(missing_ok=True)
     return conclude(plans, progress, failures, gating)
@@ -87,12 +93,16 @@ def _check(plans: list[Plan], budget_usd: float | None, gating: Gating) -> list[
 
 
 def _run_cells(
-    plans: list[Plan], terms: Terms, progress: dict[str, Progress], jobs: int
+    plans: list[Plan], terms: Terms, progress: dict[str, Progress], jobs: int, cluster: bool
 ) -> dict[str, str | None]:
     for cell in {plan.cell.eval_set.key: plan.cell for plan in plans}.values():
         if not cell.is_trial:
             freeze(cell.lake, cell.eval_set)
     todo = [plan for plan in plans if not plan.is_unchanged]
+    if cluster and todo:
+        from squer_assets.launch.cluster import run_on_cluster
+
+        return run_on_cluster([plan.cell for plan in todo], terms.caps, progress)
     # A cell that only has a learned metric to compute stays here, where its model is loaded.
     away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
     away = away if min(jobs, len(away)) > 1 else []
