@@ -22,6 +22,7 @@ lint: .venv/.has-dev
 
 bench: .venv/.has-dev
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/judges.py
 	$(BIN)/python benchmarks/metric_speed.py
 	$(BIN)/python benchmarks/simulations.py
