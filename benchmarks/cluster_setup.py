@@ -110,11 +110,10 @@ class Cluster:
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
-        process.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(30)
+        # PostgreSQL has children outside its group and shared memory, so it must end by itself.
+        is_postgres = "exec postgres" in str(process.args)
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGQUIT if is_postgres else signal.SIGKILL)
         process.wait()
 
 

@@ -2,11 +2,13 @@
 
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import cluster_setup
 import dagster as dg
@@ -17,6 +19,7 @@ from fake_service import echo
 from helpers import Workspace, numbered, program, until
 
 from squer_assets.defs.instance import open_instance
+from squer_assets.files import locked
 from squer_assets.providers.limits import Budget, CapReached, Caps
 from squer_assets.providers.openai import OpenAI
 
@@ -88,6 +91,11 @@ def hold(service, after=0):
     released, count = threading.Event(), itertools.count()
     service.reply = lambda seen: (next(count) < after or released.wait(120)) and echo(seen)
     return released
+
+
+def is_free(lock):
+    with suppress(BlockingIOError), locked(lock, wait=False):
+        return True
 
 
 def finish(process, status=0):
@@ -178,6 +186,14 @@ def test_a_worker_whose_files_are_behind_asks_nothing_and_is_not_retried(machine
 
 
 @pytest.mark.large
+def test_a_cap_holds_across_workers(machines, service):
+    machines.write("capped", numbered(5), x=service.model(model="x"), y=service.model(model="y"))
+    printed = machines.head.cli(*LAUNCH, "capped", "--max-calls", 7, status=3).stdout
+    assert sum(map(int, re.findall(r"(\S+) new call", printed))) == len(service.requests) == 7
+    assert len(machines.runs("capped")) == 2  # a cell that reached its cap is not retried
+
+
+@pytest.mark.large
 def test_a_terminated_cell_stops_and_is_not_retried(machines, service):
     released = hold(service)
     machines.write("stopped", numbered(5), m=service.model())
@@ -185,7 +201,8 @@ def test_a_terminated_cell_stops_and_is_not_retried(machines, service):
     until(lambda: service.requests, 120)
     machines.launcher.terminate(machines.runs("stopped")[0].run_id)
     assert "it was canceled" in finish(command, status=3)
-    until(lambda: not list(machines.cluster.lake.glob("work/*.run")))
+    for claim in machines.cluster.lake.glob("answers/*/*.claim"):
+        assert until(lambda claim=claim: is_free(claim), 20)  # so its process is gone
     released.set()
     assert [run.status.value for run in machines.runs("stopped")] == ["CANCELED"]
 

@@ -129,9 +129,8 @@ def _outcome(instance: dg.DagsterInstance, run: dg.DagsterRun, progress: Progres
         event = entry.get_dagster_event()
         if event.asset_key == dg.AssetKey("run_manifests"):
             facts: Mapping[str, Any] = event.step_materialization_data.materialization.metadata
-            progress.reused = facts["reused"].value
-            progress.errors = facts["errors"].value
-            progress.done = facts["answers"].value - progress.reused - progress.errors
+            progress.reused = max(progress.reused, facts["reused"].value)
+            progress.done = max(facts["answers"].value - progress.reused, 0)
             return None
         if event.is_step_failure:
             error, told = event.step_failure_data.error, event.step_failure_data.user_failure_data
