@@ -43,7 +43,6 @@ def serve(root: Path, jobs: int) -> int:
         run = instance.get_run_by_id(run_id)
         if run and run.status == dg.DagsterRunStatus.STARTING:
             with alive(root, run_id):
-                instance.add_run_tags(run_id, {WORKER_TAG: f"{socket.gethostname()}:{root}"})
                 command = [sys.executable, "-P", "-m", __name__, run_id]
                 subprocess.run(command, cwd=root, env=environment, check=True)
 
@@ -73,4 +72,6 @@ def serve(root: Path, jobs: int) -> int:
 
 if __name__ == "__main__":
     with capture_interrupts(), open_instance(Path.cwd()) as _instance:
+        # Not sooner: the launcher tags the run just after it sends it, and one write would be lost.
+        _instance.add_run_tags(sys.argv[1], {WORKER_TAG: f"{socket.gethostname()}:{Path.cwd()}"})
         _execute_run_command_body(sys.argv[1], _instance, lambda _: None, False)
