@@ -31,6 +31,7 @@ for command in (
     query.explain,
     project.metrics,
     project.ui,
+    project.worker,
     production.monitor,
     production.harvest,
     lake.verify,

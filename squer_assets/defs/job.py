@@ -8,6 +8,7 @@ import dagster as dg
 
 from squer_assets.defs.assets import Session, eval_sets, evaluate_cell
 from squer_assets.defs.instance import alive, close_dead_runs, open_instance
+from squer_assets.defs.loading import COMMAND_TAG
 from squer_assets.defs.partitions import cell_key, register
 from squer_assets.defs.production import asset_name, monitoring
 from squer_assets.defs.sensor import version_bump_sensor
@@ -43,7 +44,7 @@ def execute_day(traffic: Traffic, day: str, caps: dict[str, float | None], ledge
     own = monitoring(session.root, name, traffic.days[0], traffic.spec.schedule)
     key = asset_name(name)
     job = dg.Definitions.merge(_runtime(session), own).resolve_job_def(f"{key}_job")
-    _execute(session, job, day, {key: {"config": caps}}, {"squer/ledger": ledger})
+    _execute(session, job, day, {key: {"config": caps}}, {COMMAND_TAG: ledger})
 
 
 def execute(session: Session) -> None:

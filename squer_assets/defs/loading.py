@@ -5,6 +5,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
+from squer_assets.defs.instance import first_try
 from squer_assets.errors import InputError
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
@@ -21,6 +22,8 @@ from squer_assets.providers.limits import Caps
 
 UNATTENDED_BUDGET_USD = 5.0
 UNATTENDED_MAX_CALLS = 10_000
+COMMAND_TAG = "squer/command"  # on the runs that one command, or one tick of a schedule, starts
+CELL_TAG = "squer/cell"  # on those of `squer run --cluster`
 
 
 class CellConfig(dg.Config):
@@ -41,7 +44,7 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
             raise InputError(message)
         context.log.warning(message)
         return None
-    record = context.instance.get_run_record_by_id(context.run.run_id)
+    record = context.instance.get_run_record_by_id(first_try(context.instance, context.run))
     since = 0 if config.unattended or not record else record.create_timestamp.timestamp()
     cell = Cell(
         project, load_eval_set(project, key), model, Asking(fresh=config.fresh, since=since)
@@ -50,7 +53,8 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
     selected = {asset.to_user_string() for asset in context.selected_asset_keys}
     if "provider_outputs" in selected:
         check_ready(plan_cell(cell, history(cell.lake, suite.name)), stated)
-        check_gates(cell, Runs(project, suite), suite.spec.models, Gating())
+        if COMMAND_TAG not in context.run.tags:  # a command checks the gates that it was given
+            check_gates(cell, Runs(project, suite), suite.spec.models, Gating())
     if selected & {"provider_outputs", "metric_scores"}:
         check_metrics(cell, stated)
     caps = _caps(context, config, cell)
@@ -58,8 +62,17 @@ def load_cell(context: dg.AssetExecutionContext, config: CellConfig, root: Path)
         check_ready(Plan(*due), stated)
         write_references(project, key, None, caps)
         cell = Cell(project, load_eval_set(project, key), model, cell.asking)
+    if context.run.tags.get(CELL_TAG, cell.key) != cell.key:
+        raise InputError(f"the cases, prompt or model in {root} differ from those it was sent from")
     cell.caps = caps
     return cell
+
+
+def ledger_of(context: dg.AssetExecutionContext) -> str:
+    """The runs of one backfill, command or tick share their caps, and so do a run's retries."""
+    tags = context.run.tags
+    shared = tags.get("dagster/backfill") or tags.get(COMMAND_TAG)
+    return shared or first_try(context.instance, context.run)
 
 
 def unattended_caps(
@@ -76,12 +89,12 @@ def unattended_caps(
 
 
 def _caps(context: dg.AssetExecutionContext, config: CellConfig, cell: Cell) -> Caps | None:
-    """The cells of one bump share their caps, and so do those of one backfill."""
+    """The cells of one bump share their caps."""
     if config.unattended:
         rubrics = [rubric.spec.version for rubric in cell.project.rubrics_among(cell.metrics)]
         return unattended_caps(cell.lake, cell.suite, digest(cell.eval_set.key, rubrics))
     budget, calls = config.budget_usd, config.max_calls
-    ledger = context.run.tags.get("dagster/backfill", context.run.run_id)
+    ledger = ledger_of(context)
     return (
         None if budget is calls is None else Caps(cell.lake.work / f"{ledger}.caps", budget, calls)
     )

@@ -10,7 +10,7 @@ import dagster as dg
 from pydantic import Field
 
 from squer_assets.defs import metadata
-from squer_assets.defs.loading import unattended_caps
+from squer_assets.defs.loading import COMMAND_TAG, ledger_of, unattended_caps
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
 from squer_assets.lake.catalog import connect
@@ -33,10 +33,9 @@ def asset_name(suite: str) -> str:
 
 
 def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) -> Iterator[Any]:
-    session, day, tags = context.resources.session, context.partition_key, context.run.tags
+    session, day = context.resources.session, context.partition_key
     traffic = session.traffic or Traffic(Project(session.root), name)
-    # The days of one backfill, one tick or one command share their caps.
-    ledger = tags.get("dagster/backfill") or tags.get("squer/ledger") or context.run.run_id
+    ledger = ledger_of(context)
     caps = unattended_caps(traffic.lake, traffic.suite, ledger, config.budget_usd, config.max_calls)
     entry = traffic.score(day, caps)
     facts: dict[str, Any] = {"dagster/partition_row_count": entry["n_cases"] if entry else 0}
@@ -100,7 +99,7 @@ def monitoring(root: Path, name: str, start: str, cron: str) -> dg.Definitions:
             days = Traffic(Project(root), name).due_unattended(now.date().isoformat())
         except InputError as error:
             raise dg.Failure(str(error)) from None
-        tags = {"squer/ledger": digest(name, now)}
+        tags = {COMMAND_TAG: digest(name, now)}
         yield from (
             dg.RunRequest(day, partition_key=day, tags=tags) for day in days if day >= start
         )

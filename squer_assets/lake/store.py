@@ -1,6 +1,7 @@
 """Read and write the lake's parts. A part is written once, whole, and never changed."""
 
 import json
+import socket
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -84,6 +85,10 @@ class Lake:
 
     def lock(self, *name: object) -> AbstractContextManager[None]:
         return locked(self.work / f"{digest(*name)}.lock")
+
+    def local_model_lock(self) -> AbstractContextManager[None]:
+        """A local model takes all cores and much memory, so a machine runs one at a time."""
+        return self.lock("local model", socket.gethostname())
 
     def in_use(self) -> AbstractContextManager[None]:
         """Held by all that store text. A purge needs the lake to itself."""

@@ -32,6 +32,7 @@ def run(
     limit: int | None = None,
     fresh: bool = False,
     jobs: int = 1,
+    cluster: bool = False,
     budget_usd: float | None = None,
     max_calls: int | None = None,
     against: Path | str | None = None,
@@ -56,13 +57,18 @@ def run(
     with lake.in_use(), ExitStack() as stack:
         stack.callback(ledger.unlink, missing_ok=True)
         plans = make_plans(loaded, suites, models, asking)
+        if cluster:
+            from squer_assets.launch.cluster import check_cluster
+
+            check_cluster([plan.cell for plan in plans])
         for key in (unreferenced := _check(plans, budget_usd, gating)):
             write_references(loaded, key, limit, terms.caps)
         if unreferenced:
             plans = make_plans(loaded, suites, models, asking)
         progress = {plan.cell.label: Progress(plan.answers, plan.reused) for plan in plans}
-        watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
-        failures = _run_cells(plans, terms, progress, jobs)
+        if not cluster:
+            watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
+        failures = _run_cells(plans, terms, progress, jobs, cluster)
         return conclude(plans, progress, failures, gating)
 
 
@@ -86,12 +92,16 @@ def _check(plans: list[Plan], budget_usd: float | None, gating: Gating) -> list[
 
 
 def _run_cells(
-    plans: list[Plan], terms: Terms, progress: dict[str, Progress], jobs: int
+    plans: list[Plan], terms: Terms, progress: dict[str, Progress], jobs: int, cluster: bool
 ) -> dict[str, str | None]:
     for cell in {plan.cell.eval_set.key: plan.cell for plan in plans}.values():
         if not cell.is_trial:
             freeze(cell.lake, cell.eval_set)
     todo = [plan for plan in plans if not plan.is_unchanged]
+    if cluster and todo:
+        from squer_assets.launch.cluster import run_on_cluster
+
+        return run_on_cluster([plan.cell for plan in todo], terms.caps, progress)
     # A cell that only has a learned metric to compute stays here, where its model is loaded.
     away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
     away = away if min(jobs, len(away)) > 1 else []

@@ -95,9 +95,9 @@ class Asker:
 
             if len(todo):
                 provider.check()
-                is_local = isinstance(provider, Transformers)  # it takes all cores and much memory
+                is_local = isinstance(provider, Transformers)
                 try:
-                    with self.store.lake.lock("local model") if is_local else nullcontext():
+                    with self.store.lake.local_model_lock() if is_local else nullcontext():
                         # In a random order, a run that stops early has a fair sample of the cases.
                         _run_loop(lambda: self._send(provider, todo.shuffle(), requests, on_result))
                 except Stop as error:

@@ -76,8 +76,7 @@ def with_rows(subject: Subject, rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def running(subject: Subject, metric: Metric) -> AbstractContextManager[None]:
-    """Learned metrics take all cores and much memory, so a project runs one at a time."""
-    return subject.lake.lock("local model") if metric.is_learned else nullcontext()
+    return subject.lake.local_model_lock() if metric.is_learned else nullcontext()
 
 
 def score(subject: Subject, attempt: Attempt, *, retry: bool = False) -> dict[str, str]:
