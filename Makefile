@@ -19,10 +19,12 @@ lint: .venv/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.has-dev
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/judges.py
 	$(BIN)/python benchmarks/metric_speed.py
 	$(BIN)/python benchmarks/simulations.py
