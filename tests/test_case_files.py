@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from squer_assets import InputError
 from squer_assets.project.cases import cases_from
-from squer_assets.project.tables import as_text, decode, read_table
+from squer_assets.project.cells import as_text, decode
+from squer_assets.project.tables import read_table
 
 ROWS = [
     {"id": "042", "input": "Größe, bitte?", "reference": "None"},

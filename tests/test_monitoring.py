@@ -155,6 +155,8 @@ def test_a_time_as_loggers_write_it(project, moment):
         ([{"time_stamp": 1793534400, "output": "a"}], "did you mean 'time_stamp'"),
         ([{"timestamp": 1793534400, "outputs": "a", "language": "x"}], "did you mean 'outputs'"),
         ([{"id": 1, "timestamp": 1793534400 + i} for i in (1, 2)], "different times have the id"),
+        ([{"timestamp": "0001-01-01T00:00:00Z"}], "of this century"),
+        ([{"timestamp": 20261201090000}], "of this century"),
         ([], "no rows are in logs/*"),
     ],
 )
@@ -162,6 +164,20 @@ def test_bad_logs_are_refused_with_the_cause(project, rows, cause):
     live(project)
     project.write("logs/a.jsonl", lines(rows))
     assert cause in project.cli("monitor", status=2).stderr
+
+
+def test_an_outage_is_flagged_and_odd_rows_stop_nothing(project):
+    rows = [{**row, "cost_usd": "$1", "model": 3} for day in (1, 2, 3) for row in traffic(day, 60)]
+    rows += [{**row, "output": None} for row in traffic(4, 60)]
+    for row in rows[180:]:
+        del row["language"]
+    rows.append({**rows[0], "timestamp": "2150-01-01"})
+    live(project)
+    project.write("logs/a.jsonl", (lines(rows) + '{"input": "é').encode()[:-1])
+    found = [(row["coverage"], row["drift"]) for row in project.json("monitor")]
+    assert found == [(1, "steady")] * 3 + [(0, "worse")]
+    project.write("logs/b.json", json.dumps(rows))
+    assert "b.json:1" in project.cli("monitor", status=2).stderr
 
 
 def test_the_schedule_launches_ended_days_and_late_rows(project, dagster):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 import squer_assets
@@ -12,7 +13,7 @@ from squer_assets.pipeline.readings import readings
 from squer_assets.pipeline.runs import Runs
 from squer_assets.project import Project
 from squer_assets.project.online import read_online
-from squer_assets.stats.periods import Period, difference
+from squer_assets.stats.periods import Period, difference, matched_difference
 
 # Each model in turn: cases right of 400, and thumbs up of 50,000 unless it says otherwise.
 HISTORY = {
@@ -52,12 +53,17 @@ def test_each_change_of_model_gets_its_reading(project):
     loaded = Project(project.root)
     first = next(readings(Runs(loaded, loaded.suite("qa")), 0.02))
     assert (first.online, first.basis) == ("down", "side by side")
+    project.cli("online", "import", "qa", "more.csv")  # it stays so
+    assert project.column("select distinct direction from online_results order by 1") == [
+        "higher",
+        "lower",
+    ]
 
 
 def test_events_are_totalled_by_day(project):
     events = ["m;2026-03-01T09:00:00Z;thumbs;up"] * 3 + ["m;2026-03-01 17:00;thumbs;Down"]
     (row,) = read_online(
-        project.write("e.csv", "\n".join(["model;timestamp;metric;value", *events])), []
+        project.write("e.csv", "\n".join(["model;timestamp;metric;value", *events]))
     )
     assert (row["value"], row["n"], row["is_rate"], row["period"].day) == (0.75, 4, True, 1)
 
@@ -73,7 +79,7 @@ def test_events_are_totalled_by_day(project):
 )
 def test_an_ambiguous_file_is_refused(project, row, cause):
     with pytest.raises(squer_assets.InputError, match=cause):
-        read_online(project.write("e.csv", f"model,period,metric,value,n\n{row}"), [])
+        read_online(project.write("e.csv", f"model,period,metric,value,n\n{row}"))
 
 
 @given(st.lists(st.integers(0, 3000), min_size=4, max_size=4).filter(lambda c: c[1] and c[3]))
@@ -91,3 +97,18 @@ def test_days_that_swing_by_themselves_are_weaker_evidence():
     new = [Period(0.62, 20_000)]
     assert difference(new, [Period(0.6, 20_000)] * 8).p < 1e-6
     assert difference(new, [Period(0.6 + move, 20_000) for move in swing]).p > 0.3
+
+
+def test_a_trend_during_a_rollout_is_not_the_models_gain():
+    days = np.arange(28)
+    rates, shares = 0.5 + 0.004 * days, 0.05 + 0.033 * days
+    new = [Period(rate - 0.01, 20_000 * share) for rate, share in zip(rates, shares, strict=True)]
+    old = [Period(rate, 20_000 * (1 - share)) for rate, share in zip(rates, shares, strict=True)]
+    found = matched_difference(new, old)
+    assert found.new - found.old == pytest.approx(-0.01)
+    tables = [
+        [[p.value * p.n, (1 - p.value) * p.n] for p in pair] for pair in zip(new, old, strict=True)
+    ]
+    assert np.log(found.p) == pytest.approx(
+        np.log(StratifiedTable(tables).test_null_odds().pvalue), rel=0.01
+    )

@@ -84,9 +84,10 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, 
     assert holding(project, "Zebulon") == []
     assert (project.sql("from metric_history"), project.sql(others)) == (totals, kept)
     assert "Question 5" in (project.root / "lakehouse/reports/qa.html").read_text()
-    assert project.one("select count(*) from tombstones") == 3
+    assert project.one("select count(*) from tombstones") == 5
     assert "0 faults" in project.cli("verify").stdout
 
+    project.cases([{**row, "added": 1} for row in rows])
     assert "qa.jsonl:1: this case has been purged" in project.refusal(suites="qa")
     project.cases(rows[2:])
     project.cli("bump", "qa")
@@ -122,7 +123,7 @@ def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch
     lake = Lake(project.root)
     monkeypatch.setattr(purge.erasure, "erase_results", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
-        purge.carry_out(lake, purge.find(lake, WHERE), lambda *_: None)
+        purge.carry_out(lake, purge.traces_of(lake, WHERE), lambda *_: None)
     assert "interrupted" in project.cli("verify", status=1).stdout
     project.cli("purge", "--where", WHERE, "--yes")
     assert [path for path in holding(project, "Zebulon") if "dagster" not in path] == []
@@ -142,9 +143,29 @@ def test_purged_traffic_and_its_harvest_are_not_read_again(served):
     printed = served.cli("purge", "--where", WHERE, "--yes").stdout
     assert "logs/a" in printed
     assert "qa.harvested.jsonl" in printed
-    served.write("logs/b", json.dumps(logged[2]) + "\n")
-    assert served.json("monitor")[0]["n"] == 2
+    next_day = {**logged[2], "id": 0, "timestamp": "2026-11-02"}
+    served.write("logs/b", f"{json.dumps(logged[2])}\n{json.dumps(next_day)}\n")
+    assert [row["n"] for row in served.json("monitor")] == [2, 1]
     assert holding(served, "Zebulon") == []
+
+
+def test_an_id_that_another_customer_had_is_left_alone(project):
+    project.models(m={"provider": "recorded"})
+    row = {"id": 1, "input": "mine", "reference": "zebulon's class", "output": "x"}
+    other = {**row, "id": 2, "input": "theirs", "reference": "x", "customer": "Other"}
+    project.suite(
+        [{**row, "customer": "Zebulone\u0301"}, other], metrics=["macro_f1"], slices=["customer"]
+    )
+    project.run()
+    project.suite([{**other, "id": 1}], version="1.1.0")
+    project.run()
+    printed = project.cli("purge", "--where", "fields->>'customer' like 'Zeb%'", "--yes").stdout
+    assert "leaves out: qa@1.1.0 1" in printed
+    assert holding(project, "Zebulon") == []
+    assert project.column("select input from cases order by 1") == ["theirs", "theirs", None]
+    assert project.one("select count(output) from outputs") == 2
+    assert project.run().outcomes[0].plan.is_unchanged
+    project.cli("verify")
 
 
 def test_a_condition_is_only_a_condition(served):

@@ -12,9 +12,10 @@ from squer_assets import InputError
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline import labels
 from squer_assets.project import Project
+from squer_assets.project.cells import decode
 from squer_assets.project.recorded import recorded_answers
 from squer_assets.project.slices import Layout
-from squer_assets.project.tables import decode, read_table
+from squer_assets.project.tables import read_table
 from squer_assets.yamlfile import YamlFile
 
 

@@ -6,27 +6,15 @@ with answering as (
     where provider <> 'recorded' or cost_usd is not null
 ),
 
-judged as (
-    select run_id, suite, metric, metric_version, revision, committed_at,
-        max(judge_model) as model,
-        count(*) as n,
-        case when count(judge_cost_usd) = count(*) then sum(judge_cost_usd) end as cost_usd,
-        case when count(judge_spent_usd) = count(*) then sum(judge_spent_usd) end as spent_usd
-    from {{ ref('scores_history') }}
-    where judge_model is not null and not contains(metric, '.')
-    group by all
-),
-
--- A revision that retries a judge's errors counts again what the earlier ones paid.
+-- A later revision repeats the judgements of the earlier ones, so each counts where it first shows.
 judging as (
     select
-        (committed_at at time zone 'UTC')::date as day,
-        suite, model, 'judges' as role,
-        n - lag(n, 1, 0) over earlier,
-        cost_usd - lag(cost_usd, 1, 0) over earlier,
-        spent_usd - lag(spent_usd, 1, 0) over earlier
-    from judged
-    window earlier as (partition by suite, run_id, metric, metric_version order by revision)
+        (min(committed_at) at time zone 'UTC')::date as day,
+        suite, max(judge_model) as model, 'judges' as role, 1 as n,
+        max(judge_cost_usd) as cost_usd, max(judge_spent_usd) as spent_usd
+    from {{ ref('scores_history') }}
+    where judge_model is not null and not contains(metric, '.')
+    group by suite, run_id, metric, metric_version, case_id, sample
 )
 
 select

@@ -10,7 +10,7 @@ import typer
 
 from squer_assets.cli import evaluate, labels, lake, production, project, query, verdict
 from squer_assets.errors import InputError, SquerError, explain
-from squer_assets.report.text import printable
+from squer_assets.text import printable
 
 app = typer.Typer(
     help="Is this model good enough to ship, and better than the last one?",

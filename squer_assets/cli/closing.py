@@ -2,9 +2,10 @@
 
 from itertools import groupby
 
+from squer_assets import text
 from squer_assets.cli.output import print_table, say
 from squer_assets.launch.result import Outcome
-from squer_assets.report import text, verdicts
+from squer_assets.report import verdicts
 
 
 def print_results(outcomes: list[Outcome]) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, prints_aside, say
 from squer_assets.cli.verdict import Against
-from squer_assets.report.text import dollars
+from squer_assets.text import dollars
 
 Suites = Annotated[
     list[str] | None,

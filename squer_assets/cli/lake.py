@@ -9,10 +9,10 @@ import typer
 
 from squer_assets.cli.output import say
 from squer_assets.errors import InputError, unknown
-from squer_assets.report.text import count
+from squer_assets.text import count
 
 if TYPE_CHECKING:
-    from squer_assets.pipeline.purge import Purge
+    from squer_assets.pipeline.traces import Traces
 
 _SHOWN = 10
 _ELSEWHERE = """\
@@ -72,7 +72,7 @@ def purge(
     project = Project()
     (lake := Lake(project.root)).create()
     with nullcontext() if dry_run else purge.alone(lake):
-        if not (found := purge.find(lake, where)).ids:
+        if not (found := purge.traces_of(lake, where)).ids:
             return say("No stored case fits that condition.")
         _describe(found)
         if not dry_run:
@@ -92,9 +92,8 @@ def purge(
     files = [label(path) for path in purge.source_files(project, list(found.ids))]
     if files:
         say(f"  your own files, unless you have already taken the rows out: {_some(files)}")
-    if found.twins:
-        twins = [f"{suite} {case_id}" for suite, case_id in found.twins]
-        say(f"  cases with the same input that the condition leaves out: {_some(twins)}")
+    if related := [f"{suite}@{version} {case_id}" for suite, version, case_id in found.related]:
+        say(f"  cases with the same input or id that the condition leaves out: {_some(related)}")
     say(_ELSEWHERE)
 
 
@@ -102,8 +101,9 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
 
 
-def _describe(found: "Purge") -> None:
-    for suite, ids in found.ids.items():
+def _describe(found: "Traces") -> None:
+    for suite, scopes in found.ids.items():
+        ids = set[str]().union(*scopes.values())
         say(f"{suite}: {count(len(ids), 'case')} ({_some(sorted(ids))})")
     stored = sum(map(len, found.answers.values()))
     say("Their text is in the JSONL files, the reports, and:")
@@ -112,7 +112,7 @@ def _describe(found: "Purge") -> None:
         (found.counts["outputs"], "answer"),
         (found.counts["scores"], "score reason"),
         (stored - found.untraced, "reusable call"),
-        (sum(map(len, found.slice_names.values())), "slice name"),
+        (sum(map(len, found.names.values())), "slice or class name"),
     ):
         if amount:
             say(f"  {count(amount, noun)}")

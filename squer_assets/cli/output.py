@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from squer_assets.report.text import inert, printable
+from squer_assets.text import inert, printable
 
 
 class Format(StrEnum):

@@ -1,16 +1,15 @@
 """Commands about live traffic and online results."""
 
 import sys
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from squer_assets import text
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, prints_aside, say
 from squer_assets.cli.verdict import runs_of
-from squer_assets.errors import InputError, unknown
-from squer_assets.report import text
 
 online = typer.Typer(help="Set offline results against online ones.", no_args_is_help=True)
 First = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="A day.")]
@@ -72,7 +71,7 @@ def harvest(
 ) -> None:
     """Make the worst production rows cases of a suite's next version."""
     from squer_assets.pipeline import eval_sets
-    from squer_assets.pipeline.harvest import harvest
+    from squer_assets.pipeline.harvest import harvest, unfilled
     from squer_assets.yamlfile import label
 
     (runs,) = runs_of([source], logs=True)
@@ -84,7 +83,9 @@ def harvest(
     lacking = added["reference"].null_count() if "reference" in added else len(added)
     if lacking and not suite.spec.reference_model:
         say(f"{lacking:,} have no reference. Metrics that need one skip them until you write it.")
-    if not bump:
+    if blank := unfilled(runs.project, suite, added):
+        say(f"Some have no {', '.join(blank)}, which {target} needs. Fill that in first.")
+    if blank or not bump:
         return say(f"Run `squer bump {target}` when they are ready.")
     bumped = eval_sets.bump(runs.project, target, "minor")
     say(f"{target} {suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
@@ -95,26 +96,15 @@ def import_(
     suite: str,
     file: Path,
     lower_is_better: Annotated[list[str] | None, typer.Option(help="A metric. Repeatable.")] = None,
+    higher_is_better: Annotated[list[str] | None, typer.Option(help="To undo that.")] = None,
     margin: Margin = 0.02,
 ) -> None:
     """Store online results of a suite's models, and give the reading for each change of model."""
-    from squer_assets.hashing import digest
-    from squer_assets.project.online import read_online
+    from squer_assets.pipeline.readings import import_online
 
-    (runs,) = runs_of([suite])
-    stored = runs.lake.rows("online", suite)
-    rows = read_online(file, lower_is_better or [])
-    if not lower_is_better:  # a metric keeps the direction that it was last given
-        known = {
-            r["metric"]: r["direction"] for r in sorted(stored, key=lambda r: r["imported_at"])
-        }
-        rows = [{**row, "direction": known.get(row["metric"], "higher")} for row in rows]
-    models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
-    if stray := {row["model"] for row in rows} - models:
-        raise InputError(f"{file}: {unknown('model', min(stray), models)}")
-    now = datetime.now(UTC)
-    runs.lake.write("online", suite, digest(rows, now), rows, imported_at=now)
-    say(f"Stored {text.count(len(rows), 'result')}.")
+    named = dict.fromkeys(lower_is_better or [], "lower")
+    named |= dict.fromkeys(higher_is_better or [], "higher")
+    say(f"Stored {text.count(import_online(runs_of([suite])[0], file, named), 'result')}.")
     report(suite, margin)
 
 

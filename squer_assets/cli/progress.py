@@ -29,6 +29,11 @@ class Board:
         cells = [(label, p, p.reused + p.done + p.errors) for label, p in self.cells.items()]
         return sorted(cells, key=lambda cell: cell[2] >= cell[1].total)[:_SHOWN]
 
+    def left(self) -> str:
+        cells = list(self.cells.values())
+        waiting = sum(p.reused + p.done + p.errors < p.total for p in cells)
+        return f"{waiting:,} of {len(cells):,} cells still lack answers" if waiting else ""
+
     def counts(self, label: str, progress: Progress, finished: int) -> str:
         text = f"{finished:,}/{progress.total:,} done"
         text += f", {progress.reused:,} reused, {progress.errors:,} errors"
@@ -44,6 +49,7 @@ class Board:
         for label, progress, finished in self.busy():
             bar = ProgressBar(progress.total, finished, width=12)
             grid.add_row(Text(label), bar, Text(self.counts(label, progress, finished)))
+        grid.caption = self.left() if len(self.cells) > _SHOWN else None
         return grid
 
 
@@ -54,8 +60,10 @@ def live_progress() -> Iterator[Callable[[dict[str, Progress]], None]]:
     def log() -> None:
         while not ended.wait(_LOG_SECONDS):
             for label, progress, finished in board.busy():
-                if finished < progress.total:
+                if progress.reused < finished < progress.total:
                     say(f"{label}: {board.counts(label, progress, finished)}", aside=True)
+            if left := board.left():
+                say(left, aside=True)
 
     if sys.stderr.isatty():
         with Live(board, console=Console(stderr=True), transient=True, redirect_stdout=False):

@@ -1,6 +1,6 @@
 """Commands that read the lake."""
 
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Annotated
 
 import typer
@@ -38,36 +38,6 @@ def sql(
             raise InputError("\n".join(causes) or str(error)) from None
 
 
-_LINEAGE = """
-    select
-        s.metric, s.value, s.status, s.reason, s.metric_version, s.judge_version, s.judge_model,
-        o.case_id, o.sample, c.input, c.context, c.reference, o.output, o.status as output_status,
-        r.suite, r.dataset_version, r.dataset_hash, r.model, o.model_version, r.prompt_hash,
-        r.temperature, r.seed, r.run_id, r.started_at, r.git_commit, r.manifest_path
-    from runs as r
-    join outputs as o using (run_id)
-    left join scores as s using (run_id, case_id, sample)
-    left join cases as c on (c.suite, c.dataset_version, c.dataset_hash, c.case_id)
-        = (r.suite, r.dataset_version, r.dataset_hash, o.case_id)
-    where o.case_id = $case_id and coalesce(r.model = $model, true)
-        and (r.run_id = $of or (r.suite = $of and (r.is_current or r.day is not null)))
-    order by r.model, o.sample, s.metric
-"""
-
-
-_PROMPT_AT = 12  # after the reference
-
-
-def _prompt(suite: str, run_id: str, case_id: str) -> str | None:
-    from squer_assets.pipeline.runs import Runs
-    from squer_assets.project import Project
-
-    project = Project()
-    run = Runs(project, project.suite(suite)).last(run_id=run_id)
-    turns = run.messages(case_id) if run else []
-    return "\n".join(f"[{turn['role']}] {turn.get('content')}" for turn in turns) or None
-
-
 def explain(
     of: Annotated[str, typer.Argument(metavar="SUITE|RUN_ID")],
     case_id: str,
@@ -75,32 +45,18 @@ def explain(
     form: FormatOption = Format.table,
 ) -> None:
     """Show one case's answers and scores, and where they came from."""
-    from squer_assets.lake.catalog import connect
+    from squer_assets.pipeline.lineage import SCORE_FACTS, case_lineage
 
-    with connect() as lake:
-        result = lake.execute(_LINEAGE, {"of": of, "case_id": case_id, "model": model})
-        header, rows = [column[0] for column in result.description], result.fetchall()
-    if not rows:
-        raise InputError(f"no run of {of!r} has an answer to the case {case_id!r}")
-    header.insert(_PROMPT_AT, "prompt")
-    prompts = {
-        run_id: _prompt(suite, run_id, case_id) for suite, run_id in {(r[14], r[22]) for r in rows}
-    }
-    rows = [(*row[:_PROMPT_AT], prompts[row[22]], *row[_PROMPT_AT:]) for row in rows]
+    rows = case_lineage(of, case_id, model)
     if form is not Format.table:
-        return print_rows(header, rows, form)
-    answers: dict[tuple[object, ...], list[tuple[object, ...]]] = {}
-    for row in rows:
-        answers.setdefault(row[7:], []).append(row[:7])
-    for facts, scores in answers.items():
-        pairs = zip(header[7:], facts, strict=True)
-        say(
-            "\n".join(
-                f"{name:<16}" + str(value).replace("\n", "\n" + " " * 16)
-                for name, value in pairs
-                if value is not None
-            )
-            + "\n"
+        return print_rows(list(rows[0]), [list(row.values()) for row in rows], form)
+    for _, group in groupby(rows, lambda row: (row["run_id"], row["sample"])):
+        scores = list(group)
+        for name, value in scores[0].items():
+            if name not in SCORE_FACTS and value is not None:
+                say(f"{name:<16}" + str(value).replace("\n", "\n" + " " * 16))
+        say("")
+        print_rows(
+            SCORE_FACTS[:5], [[row[name] for name in SCORE_FACTS[:5]] for row in scores], form
         )
-        print_rows(header[:5], [score[:5] for score in scores], form)
         say("")

@@ -37,8 +37,7 @@ class Session:
     cell: Cell | None = None
     gating: Gating = field(default_factory=Gating)
     traffic: Traffic | None = None
-    run_id: str | None = None  # the lake's, once there is one
-    suite: str | None = None
+    committed: dict[str, str] = field(default_factory=dict)  # the lake's runs, and their suites
     error: Exception | None = None
     problems: list[str] = field(default_factory=list)  # with the SQL models
 
@@ -161,7 +160,7 @@ def _steps(context: dg.AssetExecutionContext, cell: Cell, session: Session) -> I
         yield made("slice_tables", part, {"results": metadata.results_table(slices)})
     if "run_manifests" in selected:
         entry = commit(cell, attempt)
-        session.run_id, session.suite = attempt.run_id, suite
+        session.committed[attempt.run_id] = suite
         report = run_report(lake, entry, history(lake, suite))
         facts = {
             **metadata.total_facts(report.totals),

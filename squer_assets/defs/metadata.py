@@ -5,10 +5,11 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from squer_assets import text
 from squer_assets.lake.layout import TABLES
 from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.pipeline.verdict import Verdict
-from squer_assets.report import ci, text, verdicts
+from squer_assets.report import ci, verdicts
 
 _SQL_TYPES = {
     "text": "VARCHAR",

@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from squer_assets import text
 from squer_assets.defs import metadata
 from squer_assets.defs.loading import COMMAND_TAG, ledger_of, unattended_caps
 from squer_assets.errors import InputError, SquerError, explain
@@ -18,7 +19,6 @@ from squer_assets.lake.compaction import tidy
 from squer_assets.pipeline.drift import drift_of
 from squer_assets.pipeline.traffic import Traffic
 from squer_assets.project import Project
-from squer_assets.report import text
 from squer_assets.report.production import drift_table
 
 
@@ -40,7 +40,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     entry = traffic.score(day, caps)
     facts: dict[str, Any] = {"dagster/partition_row_count": entry["n_cases"] if entry else 0}
     if entry:
-        session.run_id = entry["run_id"]
+        session.committed[entry["run_id"]] = name
         facts |= metadata.total_facts(traffic.lake.rows("slices", name, [entry["slices_part"]]))
         facts |= {"run_id": entry["run_id"], "rows without an answer": entry["n_errors"]}
     version = dg.DataVersion(entry["slices_part"] if entry else "no rows")

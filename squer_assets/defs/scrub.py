@@ -8,7 +8,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from squer_assets.defs.instance import dagster_home, open_instance
-from squer_assets.report.text import escaped
+from squer_assets.text import escaped
 
 _COLUMNS = {
     "event_logs": ["event"],

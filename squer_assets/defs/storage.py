@@ -5,6 +5,7 @@ database for each run. That is most of the time of a small run.
 """
 
 import sys
+import time
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +37,16 @@ class _KeptEngine:
 
 
 class EventLog(_KeptEngine, ConsolidatedSqliteEventLogStorage):
-    pass
+    _seen: tuple[int, set[tuple[str, str]]] = (0, set())
+
+    def has_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> bool:
+        """A run asks this hundreds of times, so a yes is kept for up to a second."""
+        if (now := int(time.monotonic())) != self._seen[0]:
+            self._seen = now, set()
+        key, seen = (partitions_def_name, partition_key), self._seen[1]
+        if key not in seen and super().has_dynamic_partition(*key):
+            seen.add(key)
+        return key in seen
 
 
 class Runs(_KeptEngine, SqliteRunStorage):

@@ -110,6 +110,9 @@ class AnswerStore:
                 yield todo, store
             finally:
                 os.fsync(journal.fileno())
+        self.fold_journals()
+
+    def fold_journals(self) -> None:
         with self._guard():
             self._live_claims()
 

@@ -114,6 +114,15 @@ def connect_to_parts(lake: Path) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def view_columns(connection: duckdb.DuckDBPyConnection) -> dict[str, dict[str, str]]:
+    """Each view's columns, with their types."""
+    columns: dict[str, dict[str, str]] = {}
+    query = "select table_name, column_name, data_type from duckdb_columns() where not internal"
+    for view, name, kind in connection.execute(f"{query} order by column_index").fetchall():
+        columns.setdefault(view, {})[name] = kind
+    return columns
+
+
 def broken_models(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
     """The SQL models that have no view, each with the reason."""
     return dict(connection.sql("select problems from _catalog").fetchall()[0][0])

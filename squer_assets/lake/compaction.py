@@ -30,7 +30,11 @@ _GROUP_ROWS = 250_000
 
 def tidy(lake: Lake) -> None:
     """Compact if it is due and nobody else is at it. Each run ends with this."""
-    with suppress(BlockingIOError), locked(lake.work / "compaction.lock", wait=False):
+    with (
+        lake.in_use(),
+        suppress(BlockingIOError),
+        locked(lake.work / "compaction.lock", wait=False),
+    ):
         sweep(lake, time.time() - GRACE_SECONDS)
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
             _pack(lake)

@@ -37,13 +37,29 @@ def _rewrite(lake: Lake, table: str, suite: str, chosen: pl.Expr, **values: pl.E
             write_parquet(path, rows.with_columns(**edits))
 
 
-def erase_text(lake: Lake, table: str, suite: str, ids: Collection[str]) -> None:
-    nothing = dict.fromkeys(TEXT_COLUMNS[table], pl.lit(None))
-    _rewrite(lake, table, suite, pl.col("case_id").is_in(ids), **nothing)
+def scope_of(table: str) -> str:
+    """An id means one case only within a version, or within a run."""
+    return "dataset_version" if table == "cases" else "run_id"
 
 
-def rename_slices(lake: Lake, suite: str, names: Mapping[str, str]) -> None:
-    value = pl.col("slice_value")
+def erase_text(lake: Lake, table: str, suite: str, ids: Mapping[str, Collection[str]]) -> None:
+    """`ids` has the cases' ids for each version and each run."""
+    keys = [f"{scope} {case_id}" for scope, own in ids.items() for case_id in own]
+    chosen = pl.concat_str(scope_of(table), "case_id", separator=" ").is_in(keys)
+    _rewrite(lake, table, suite, chosen, **dict.fromkeys(TEXT_COLUMNS[table], pl.lit(None)))
+
+
+def rename(lake: Lake, suite: str, names: Mapping[str, str]) -> None:
+    """Slices' values and classes."""
+    value, row = pl.col("slice_value"), pl.col("row")
+    classes = {f'"class": {json.dumps(old)}': f'"class": "{new}"' for old, new in names.items()}
+    _rewrite(
+        lake,
+        "details",
+        suite,
+        row.str.contains_any(list(classes)),
+        row=row.str.replace_many(classes),
+    )
     for table in SLICED_TABLES:
         _rewrite(lake, table, suite, value.is_in(list(names)), slice_value=value.replace(names))
 
@@ -56,7 +72,7 @@ def _lines(path: Path, ids: Collection[str]) -> Iterator[tuple[str, bool]]:
 
 
 def erase_results(path: Path, ids: Collection[str]) -> None:
-    if not any(is_chosen for _, is_chosen in _lines(path, ids)):
+    if not ids or not any(is_chosen for _, is_chosen in _lines(path, ids)):
         return
     texts = {name for columns in TEXT_COLUMNS.values() for name in columns}
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:

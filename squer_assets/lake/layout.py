@@ -55,7 +55,7 @@ TABLES = {
         sd:float is_rate:bool imported_at:time"""),
     # Not a view: which stored answers and judges' replies belong to a case, for a purge to find.
     "requests": _columns("part suite run_id case_id request_key"),
-    "tombstones": _columns("part suite case_id content purged_at:time"),
+    "tombstones": _columns("part suite dataset_version case_id content purged_at:time"),
     "snapshots": _columns("part cases_part suite dataset_version dataset_hash created_at:time"),
     "commits": _columns(f"""part run_id revision:int {_LINEAGE} provider model_fingerprint
         git_commit started_at:time asked_at:time committed_at:time is_trial:bool

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import duckdb
@@ -35,14 +36,13 @@ class SchemaTest:
     values: list[Any]
 
     def count(
-        self, connection: duckdb.DuckDBPyConnection, model: str, scope: dict[str, str]
+        self, connection: duckdb.DuckDBPyConnection, model: str, scope: dict[str, list[str]]
     ) -> int:
         """The failing rows, among those that have the values in `scope`."""
-        rows = f"select * from {quoted(model)} where " + " and ".join(
-            ["true", *(f"{name} = ?" for name in scope)]
-        )
+        among = (f"{name} in ({', '.join('?' * len(own))})" for name, own in scope.items())
+        rows = f"select * from {quoted(model)} where {' and '.join(['true', *among])}"
         query = f"with tested as ({rows}) select count(*) from ({self.failures})"
-        values = [*scope.values(), *self.values]
+        values = [*chain(*scope.values()), *self.values]
         return int(connection.execute(query, values).fetchall()[0][0])
 
 

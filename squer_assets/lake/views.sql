@@ -133,7 +133,7 @@ from {online}
 qualify row_number() over (partition by suite, model, metric, period order by imported_at desc) = 1;
 
 create view tombstones as
-select distinct suite, case_id, purged_at from {tombstones};
+select suite, dataset_version, case_id, min(purged_at) as purged_at from {tombstones} group by all;
 
 create view labels as
 select suite, item, case_id, model, metric, value, labelled_at

@@ -8,8 +8,8 @@ from itertools import groupby
 from pathlib import Path
 
 from squer_assets.lake.store import Lake
+from squer_assets.launch.local import Terms, run_locally
 from squer_assets.launch.result import Result, conclude
-from squer_assets.launch.workers import Terms, run_here, run_in_workers
 from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.cell import Asking
 from squer_assets.pipeline.eval_sets import freeze
@@ -19,10 +19,6 @@ from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.verdict import Gating, check_gates
 from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
-
-
-def _is_learned(plan: Plan) -> bool:
-    return any(metric.is_learned for metric in plan.cell.metrics.values())
 
 
 def run(
@@ -52,7 +48,9 @@ def run(
     gating = Gating(Path(against).resolve() if against else None, gates and not limit)
     ledger = lake.work / f"{uuid.uuid4().hex}.caps"
     terms = Terms(
-        None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls), gating
+        None if budget_usd is max_calls is None else Caps(ledger, budget_usd, max_calls),
+        gating,
+        ledger.stem,
     )
     with lake.in_use(), ExitStack() as stack:
         stack.callback(ledger.unlink, missing_ok=True)
@@ -102,10 +100,4 @@ def _run_cells(
         from squer_assets.launch.cluster import run_on_cluster
 
         return run_on_cluster([plan.cell for plan in todo], terms.caps, progress)
-    # A cell that only has a learned metric to compute stays here, where its model is loaded.
-    away = [plan.cell for plan in todo if len(plan.calls) or not _is_learned(plan)]
-    away = away if min(jobs, len(away)) > 1 else []
-    failures = run_in_workers(away, terms, progress, jobs) if away else {}
-    for cell in (plan.cell for plan in todo if plan.cell not in away):
-        failures[cell.label] = run_here(cell, terms, progress[cell.label])
-    return failures
+    return run_locally(todo, terms, progress, jobs) if todo else {}

@@ -24,7 +24,7 @@ from squer_assets.errors import InputError
 from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.cell import Cell
 from squer_assets.providers.limits import Caps
-from squer_assets.report.text import printable
+from squer_assets.text import printable
 
 PATIENCE = 30  # seconds without a running cell, before saying what they wait for
 

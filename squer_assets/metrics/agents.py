@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from squer_assets.metrics.base import Batch, Corpus, Direction, Metric, Scores, register_metric
-from squer_assets.metrics.judged import Hearing, Judged, inputs_of, object_schema, sections
-from squer_assets.metrics.rag import numbered, verdicts
+from squer_assets.metrics.judged import Hearing, Judged, inputs_of, sections
+from squer_assets.metrics.rag import VERDICTS, numbered, verdicts
 from squer_assets.metrics.ranking import parsed_list
 
 LOOP_REPEATS = 3
@@ -135,9 +135,8 @@ class ArgumentCorrectness(Tracing, Judged):
                 for row, own in doubts.items()
                 if own
             }
-            schema = object_schema(verdicts={"type": "array", "items": {"type": "boolean"}})
             found = hearing.ask(
-                self.prompts(), texts, schema, lambda row, text: verdicts(text, len(doubts[row]))
+                self.prompts(), texts, VERDICTS, lambda row, text: verdicts(text, len(doubts[row]))
             )
             for row in texts:
                 right[row] += np.sum(found.get(row, np.nan))

@@ -8,14 +8,14 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator
 
 from squer_assets.hashing import digest
 from squer_assets.metrics.patterns import compiled
 from squer_assets.registry import Plugin, Registry
+from squer_assets.stats.resampling import Floats
 
-Floats = NDArray[np.float64]
 Direction = Literal["higher", "lower"]
 Tables = Mapping[str, list[dict[str, Any]]]
 

@@ -14,9 +14,10 @@ from pydantic import Field
 
 from squer_assets.errors import InputError, require_extra
 from squer_assets.hashing import digest
-from squer_assets.metrics.base import Floats, PairMetric, Scores, register_metric
+from squer_assets.metrics.base import PairMetric, Scores, register_metric
 from squer_assets.metrics.neural import Neural, Precision, capacity, framing
 from squer_assets.metrics.scoring import accepted
+from squer_assets.stats.resampling import Floats
 
 _BY_LANGUAGE = {
     "en": "roberta-large",

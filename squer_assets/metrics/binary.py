@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from squer_assets.metrics.base import Batch, Floats, Scores, register_metric
+from squer_assets.metrics.base import Batch, Scores, register_metric
 from squer_assets.metrics.predictions import (
     Classifying,
     Flags,
@@ -14,6 +14,7 @@ from squer_assets.metrics.predictions import (
     out_of_sample,
     reasons_for,
 )
+from squer_assets.stats.resampling import Floats
 
 CURVE_POINTS = 2_000
 TOO_FEW = "too few cases of each label to fit on the other folds"

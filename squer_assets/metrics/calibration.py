@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from squer_assets.metrics.base import Batch, Floats, Scores, register_metric
+from squer_assets.metrics.base import Batch, Scores, register_metric
 from squer_assets.metrics.binary import TOO_FEW
 from squer_assets.metrics.predictions import (
     Classifying,
@@ -16,6 +16,7 @@ from squer_assets.metrics.predictions import (
     out_of_sample,
     reasons_for,
 )
+from squer_assets.stats.resampling import Floats
 
 
 def isotonic(scores: Floats, truths: Flags) -> Callable[[Floats], Floats]:

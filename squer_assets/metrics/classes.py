@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
-from squer_assets.metrics.base import Batch, Corpus, Floats, Metric, Scores, register_metric
+from squer_assets.metrics.base import Batch, Corpus, Metric, Scores, register_metric
 from squer_assets.metrics.predictions import label_of, number_of
 from squer_assets.metrics.ranking import parsed_list
-from squer_assets.metrics.scoring import accepted, as_text
+from squer_assets.metrics.scoring import accepted, value_text
 from squer_assets.metrics.tally import code, tally
+from squer_assets.stats.resampling import Floats
 
 Sets = list[set[str]]
 
@@ -120,11 +121,11 @@ class MultilabelF1(ByClass):
     @staticmethod
     def _labels(given: Any, threshold: float | dict[str, float]) -> set[str]:
         if not isinstance(given, dict):
-            return {label_of(as_text(label)) for label in given}
+            return {label_of(value_text(label)) for label in given}
         cuts = threshold if isinstance(threshold, dict) else dict.fromkeys(given, threshold)
         if stray := set(given) - set(cuts):
             raise InputError(f"`threshold` has an {unknown('label', min(stray), cuts)}")
-        scores = {label: number_of(label_of(as_text(value))) for label, value in given.items()}
+        scores = {label: number_of(label_of(value_text(value))) for label, value in given.items()}
         return {label_of(label) for label, score in scores.items() if score >= cuts[label]}
 
 

@@ -13,7 +13,8 @@ from pydantic import Field
 
 from squer_assets.errors import InputError, require_extra, unknown
 from squer_assets.hashing import file_digest
-from squer_assets.metrics.base import Batch, Direction, Floats, Metric, Scores, register_metric
+from squer_assets.metrics.base import Batch, Direction, Metric, Scores, register_metric
+from squer_assets.stats.resampling import Floats
 
 
 @register_metric

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from squer_assets.metrics.base import Floats
+from squer_assets.stats.resampling import Floats
 
 
 class TokenPairs:

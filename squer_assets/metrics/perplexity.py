@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from squer_assets.metrics.base import Batch, Floats, Scores, register_metric
+from squer_assets.metrics.base import Batch, Scores, register_metric
 from squer_assets.metrics.neural import Neural, capacity
+from squer_assets.stats.resampling import Floats
 
 _CONTEXT = 2_048  # at most: each token's logits are as large as the vocabulary
 

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from squer_assets.errors import InputError, unknown
-from squer_assets.metrics.base import Batch, Corpus, Floats, Metric
-from squer_assets.metrics.scoring import accepted, as_text
+from squer_assets.metrics.base import Batch, Corpus, Metric
+from squer_assets.metrics.scoring import accepted, value_text
 from squer_assets.metrics.tally import code
+from squer_assets.stats.resampling import Floats
 
 Flags = NDArray[np.bool_]
-Label = Annotated[str, BeforeValidator(as_text)]
+Label = Annotated[str, BeforeValidator(value_text)]
 FOLDS = 5
 UNREADABLE = "the output is neither a score nor a label, so it counts as wrong"
 
@@ -51,7 +52,7 @@ class Classifying(Metric):
 
     def bind(self, corpus: Corpus) -> None:
         super().bind(corpus)
-        distinct = {as_text(value): value for value in corpus.values("reference")}.values()
+        distinct = {value_text(value): value for value in corpus.values("reference")}.values()
         self._labels = {label_of(text) for value in distinct for text in accepted(value)}
         if self.is_binary and not self._labels <= {"0", "1"}:
             shown = ", ".join(sorted(self._labels)[:10])
@@ -80,7 +81,7 @@ class Classifying(Metric):
         """From `data.score`, or else the output. A label counts as 1 or 0, and nonsense is NaN."""
         texts = [
             label_of(
-                as_text(data["score"]) if isinstance(data, dict) and "score" in data else output
+                value_text(data["score"]) if isinstance(data, dict) and "score" in data else output
             )
             for output, data in zip(batch.outputs, batch.data, strict=True)
         ]

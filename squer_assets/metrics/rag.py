@@ -17,7 +17,7 @@ from squer_assets.metrics.judged import (
     sections,
 )
 
-_VERDICTS = object_schema(verdicts={"type": "array", "items": {"type": "boolean"}})
+VERDICTS = object_schema(verdicts={"type": "array", "items": {"type": "boolean"}})
 _NO_CONTEXT = "neither the answer nor the case has a context"
 
 
@@ -79,7 +79,7 @@ class Faithfulness(Judged):
             if own
         }
         found = hearing.ask(
-            self.prompts()[1], texts, _VERDICTS, lambda row, text: verdicts(text, len(claims[row]))
+            self.prompts()[1], texts, VERDICTS, lambda row, text: verdicts(text, len(claims[row]))
         )
         values = np.full(len(batch), np.nan)
         reasons: list[str | None] = [
@@ -115,7 +115,7 @@ class ContextPrecision(Judged):
             if own
         }
         used = hearing.ask(
-            self.prompts(), texts, _VERDICTS, lambda row, text: verdicts(text, len(chunks[row]))
+            self.prompts(), texts, VERDICTS, lambda row, text: verdicts(text, len(chunks[row]))
         )
         values = [np.mean(used.get(row, np.nan)) for row in range(len(batch))]
         return Scores(values, reasons=[None if own else _NO_CONTEXT for own in chunks])

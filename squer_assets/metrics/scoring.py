@@ -71,11 +71,11 @@ def accepted(reference: Any) -> list[str]:
     if isinstance(reference, str):
         return [reference] if reference.strip() else []
     items = reference if isinstance(reference, list | tuple | np.ndarray) else [reference]
-    texts = (as_text(item) for item in items if item is not None and item == item)  # not NaN
+    texts = (value_text(item) for item in items if item is not None and item == item)  # not NaN
     return [text for text in texts if text.strip()]
 
 
-def as_text(value: Any) -> str:
+def value_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     value = value.item() if isinstance(value, np.generic) else value

@@ -11,11 +11,12 @@ import polars as pl
 from pydantic import Field
 
 from squer_assets.errors import InputError
-from squer_assets.metrics.base import Batch, Corpus, Floats, Metric, Scores, register_metric
+from squer_assets.metrics.base import Batch, Corpus, Metric, Scores, register_metric
 from squer_assets.metrics.patterns import paced, time_schema_patterns
 from squer_assets.metrics.scoring import accepted
 from squer_assets.metrics.tally import code, tally
 from squer_assets.metrics.text import answer_tokens, words
+from squer_assets.stats.resampling import Floats
 from squer_assets.yamlfile import YamlFile, path_from
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import SquerError
-from squer_assets.metrics.base import Floats, Metric
+from squer_assets.metrics.base import Metric
 from squer_assets.stats.intervals import Estimate, aggregate_estimate, mean_estimate
-from squer_assets.stats.resampling import Design
+from squer_assets.stats.resampling import Design, Floats
 
 
 @dataclass(frozen=True)

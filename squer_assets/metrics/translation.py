@@ -9,9 +9,10 @@ import polars as pl
 from pydantic import Field
 
 from squer_assets.errors import InputError
-from squer_assets.metrics.base import Batch, Floats, Metric, PairMetric, Scores, register_metric
+from squer_assets.metrics.base import Batch, Metric, PairMetric, Scores, register_metric
 from squer_assets.metrics.scoring import accepted
 from squer_assets.metrics.text import porter_stem, words_and_marks
+from squer_assets.stats.resampling import Floats
 
 
 class Sacre(Metric):

@@ -16,6 +16,7 @@ from squer_assets.stats.periods import Period, difference, period_of
 ALPHA = 0.001  # for a day, so that a steady month passes at least 97 times in 100
 REFERENCE_DAYS, FEWEST_DAYS = 7, 3
 FEWEST_ROWS = 20  # of a slice on the day
+COVERAGE = "(coverage)"  # stands for the slice, where the share of scored rows is tested
 _KEY = ("metric", "metric_version", "slice", "slice_value")
 
 
@@ -26,18 +27,27 @@ def reference_days(spec: LogSpec, days: Iterable[str]) -> list[str]:
     return sorted(days)[:REFERENCE_DAYS]
 
 
+def _with_coverage(rows: list[Row]) -> list[Row]:
+    """In an outage, the answers that are left may be as good as ever."""
+    totals = (row for row in rows if row["slice"] == "all" and "." not in row["metric"])
+    shape = {"slice": COVERAGE, "direction": "higher", "ci_low": 0}
+    return rows + [row | shape | {"value": row["coverage"], "n": row["n_cases"]} for row in totals]
+
+
 def drift_rows(day: list[Row], reference: list[Row], min_change: float = 0) -> list[Row]:
     """Both are rows of `slices`. All of a day's tests are one family."""
 
     def period(row: Row) -> Period:
+        if row["slice"] == COVERAGE:
+            return Period(row["value"], row["n"])
         return period_of(*(row[name] for name in ("value", "ci_low", "ci_high", "n", "method")))
 
     before: dict[tuple[str, ...], list[Row]] = {}
-    for row in reference:
+    for row in _with_coverage(reference):
         if row["ci_low"] is not None:
             before.setdefault(tuple(row[name] for name in _KEY), []).append(row)
     rows = []
-    for row in day:
+    for row in _with_coverage(day):
         olds = before.get(tuple(row[name] for name in _KEY), [])
         is_testable = row["ci_low"] is not None and row["n"] >= FEWEST_ROWS
         if is_testable and len(olds) >= FEWEST_DAYS:

@@ -1,26 +1,28 @@
 """An eval set: the cases of one version of a suite, from its file or from the lake."""
 
-import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
-
-import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
+from squer_assets.pipeline.snapshots import (
+    content_hashes,
+    newest_snapshot,
+    snapshot_log,
+    snapshot_rows,
+    stored_cases,
+)
 from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
+from squer_assets.project.cells import as_text
 from squer_assets.project.prompt import Prompt
 from squer_assets.project.references import with_written
 from squer_assets.project.slices import Layout
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import CHUNK, Table, as_text, encode
+from squer_assets.project.tables import Table
 from squer_assets.yamlfile import label
-
-_TEXTS = ("input", "reference", "context")
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,6 @@ def _completed(lake: Lake, eval_set: EvalSet) -> EvalSet:
     return eval_set
 
 
-def content_hash(*texts: Any) -> str:
-    """What a tombstone keeps, to know a case again: from its three roles and its fields."""
-    return digest(*texts[:-1], json.loads(texts[-1]))
-
-
 def _refuse_purged(lake: Lake, eval_set: EvalSet) -> None:
     """A run must not bring back what a purge has deleted."""
     if not (
@@ -92,8 +89,8 @@ def _refuse_purged(lake: Lake, eval_set: EvalSet) -> None:
     suspects = eval_set.cases.take(eval_set.cases.ids.is_in([id_ for id_, _ in gone]).arg_true())
     back = [
         row["case_id"]
-        for row in _snapshot(suspects).collect().to_dicts()
-        if (row["case_id"], content_hash(*map(row.get, _TEXTS), row["fields"])) in gone
+        for row in snapshot_rows(suspects).collect().to_dicts()
+        if any((row["case_id"], content) in gone for content in content_hashes(row))
     ]
     if back:
         raise InputError(
@@ -112,7 +109,7 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
     if not (frozen := versions.read_lock(suite).get(found.version)):
         return _completed(lake, found)
     if changes := frozen.changes(found.cases, found.recorded):
-        if before := _newest_snapshot(lake, suite.name, found.version, frozen.hash):
+        if before := newest_snapshot(lake, suite.name, found.version, frozen.hash):
             changes += _changed_cases(stored_cases(lake, suite, before), found)
         command = f"squer bump {name if ' ' not in name else repr(name)}"
         raise InputError(
@@ -166,49 +163,10 @@ def freeze(lake: Lake, eval_set: EvalSet) -> None:
         if eval_set.unreferenced:
             return
         if not lake.has("cases", suite.name, eval_set.part):
-            lake.write("cases", suite.name, eval_set.part, _snapshot(cases), **identity)
-        if _newest_snapshot(lake, suite.name, eval_set.version, eval_set.hash) != eval_set.part:
+            lake.write("cases", suite.name, eval_set.part, snapshot_rows(cases), **identity)
+        if newest_snapshot(lake, suite.name, eval_set.version, eval_set.hash) != eval_set.part:
             entry = {"suite": suite.name, "cases_part": eval_set.part, **identity}
             lake.append("snapshots", {**entry, "created_at": datetime.now(UTC)})
-
-
-def json_object(columns: dict[str, pl.Expr]) -> pl.Expr:
-    """Columns of JSON text as one JSON object a row."""
-    members = [
-        pl.lit(f"{json.dumps(name, ensure_ascii=False)}:") + text.fill_null("null")
-        for name, text in columns.items()
-    ]
-    return "{" + pl.concat_str(members, separator=",") + "}" if members else pl.lit("{}")
-
-
-def extra_fields(cases: Cases) -> pl.Expr:
-    """The columns without a role, as one JSON object."""
-    names = enumerate(cases.cells.columns)
-    return json_object({name: pl.nth(i) for i, name in names if name not in ("id", *_TEXTS)})
-
-
-def _snapshot(cases: Cases) -> pl.LazyFrame:
-    """Text is stored as text, and `json_columns` names the roles that hold anything else."""
-    roles = [role for role in _TEXTS if role in cases.cells.columns]
-    flags = [pl.when(~pl.col(role).str.starts_with('"')).then(pl.lit(role)) for role in roles]
-    return cases.cells.lazy().select(
-        case_id=cases.ids,
-        fields=extra_fields(cases),
-        json_columns=pl.concat_list(flags).list.drop_nulls() if flags else None,
-        **{role: as_text(cases.cells[role]) for role in roles},
-    )
-
-
-def _snapshots(lake: Lake, suite: str) -> list[dict[str, Any]]:
-    return lake.read("snapshots", suite).sort("created_at").collect().to_dicts()
-
-
-def _newest_snapshot(lake: Lake, suite: str, version: str, dataset_hash: str) -> str | None:
-    newest = {
-        (entry["dataset_version"], entry["dataset_hash"]): entry["cases_part"]
-        for entry in _snapshots(lake, suite)
-    }
-    return newest.get((version, dataset_hash))
 
 
 def stored_eval_set(
@@ -216,7 +174,9 @@ def stored_eval_set(
 ) -> EvalSet:
     """A version as the lake last saw it."""
     lake = Lake(project.root)
-    entries = [e for e in _snapshots(lake, suite.name) if dataset_hash in (None, e["dataset_hash"])]
+    entries = [
+        e for e in snapshot_log(lake, suite.name) if dataset_hash in (None, e["dataset_hash"])
+    ]
     newest = {entry["dataset_version"]: entry for entry in entries}
     if version not in newest:
         raise InputError(
@@ -229,21 +189,3 @@ def stored_eval_set(
     return EvalSet(
         suite, version, newest[version]["dataset_hash"], cases, recorded, stored_part=part
     )
-
-
-def stored_cases(lake: Lake, suite: Suite, part: str, *conditions: pl.Expr) -> Cases:
-    """Without those that have been purged."""
-    stored = lake.read("cases", suite.name, [part])
-    rows = stored.filter(pl.col("fields").is_not_null(), *conditions).collect()
-    chunks = [pl.DataFrame(schema={"id": pl.String})]
-    for chunk in rows.iter_slices(CHUNK):
-        fields = [json.loads(text) for text in chunk["fields"]]
-        columns = {"id": encode(chunk["case_id"])}
-        for role in _TEXTS:
-            if rows[role].null_count() < len(rows):
-                is_json = chunk["json_columns"].list.contains(role)
-                columns[role] = chunk[role].zip_with(is_json, encode(chunk[role]))
-        columns |= {name: encode(row[name] for row in fields) for name in fields[0]}
-        chunks.append(pl.DataFrame(columns))
-    aliases = {name: role for role, name in suite.roles.items() if isinstance(name, str)}
-    return Cases(rows["case_id"], pl.concat(chunks[1:] or chunks), aliases)

@@ -10,7 +10,7 @@ from squer_assets.pipeline.asking import REPLY_COLUMNS, Asked, Asker, stored_row
 from squer_assets.pipeline.attempts import Attempt, last_attempt, next_attempt, outputs_of
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.eval_sets import freeze
-from squer_assets.project.tables import CHUNK
+from squer_assets.project.cells import CHUNK
 from squer_assets.providers.failures import Rejected, Stop
 
 _FAILURE = {"request_key": pl.String, "error": pl.String, "is_rejected": pl.Boolean}

@@ -6,9 +6,11 @@ import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.files import write_text
-from squer_assets.pipeline.eval_sets import json_object, stored_cases
 from squer_assets.pipeline.runs import Runs
+from squer_assets.pipeline.snapshots import json_object, stored_cases
+from squer_assets.project import Project
 from squer_assets.project.cases import Cases, is_blank
+from squer_assets.project.prompt import Prompt
 from squer_assets.project.suite import Suite
 
 
@@ -74,3 +76,17 @@ def harvest(
         before = path.read_text(encoding="utf-8").rstrip("\n") + "\n" if path.exists() else ""
         write_text(path, before + "\n".join(lines) + "\n")
     return chosen
+
+
+def unfilled(project: Project, target: Suite, added: pl.DataFrame) -> list[str]:
+    """The columns that the target's prompts or weights read, and some of these rows lack."""
+    spec, rows = target.spec, Cases(added["id"], added, {})
+    wordings = [project.model(model).wording for model in spec.models]
+    prompts = [Prompt(own.prompt or spec.prompt, own.system or spec.system) for own in wordings]
+    roles = {name: role for role, name in target.roles.items() if isinstance(name, str)}
+    needed = {roles.get(name, name) for prompt in prompts for name in prompt.variables}
+    return sorted(
+        name
+        for name in needed | set(spec.weights)
+        if not rows.holding([name]) or rows.column(name).has_nulls()
+    )

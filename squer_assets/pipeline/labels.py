@@ -16,8 +16,9 @@ from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import Lake, schema
 from squer_assets.metrics.predictions import label_of, number_of
 from squer_assets.pipeline.runs import Run, Runs
-from squer_assets.project.tables import as_text, decode, loose, read_table
-from squer_assets.report.text import inert
+from squer_assets.project.cells import as_text, decode, loose
+from squer_assets.project.tables import read_table
+from squer_assets.text import inert
 from squer_assets.yamlfile import label
 
 _VERDICTS = {"yes": 1.0, "no": 0.0, "pass": 1.0, "fail": 0.0, "true": 1.0, "false": 0.0}

@@ -1,16 +1,22 @@
 """What offline and online results, together, say of each change of model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from squer_assets.errors import InputError, unknown
+from squer_assets.hashing import digest
 from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import compare
 from squer_assets.pipeline.runs import Runs
+from squer_assets.project.online import read_online
 from squer_assets.stats.family import ALPHA, holm
-from squer_assets.stats.periods import Period, difference
+from squer_assets.stats.periods import Period, difference, matched_difference
+from squer_assets.yamlfile import label
 
 _MISSES = "the eval set misses what users care about"
 _MISMATCH = "the eval set doesn't match production"
@@ -52,6 +58,25 @@ class Reading:
         return f"the data can't tell: {why[self.online]}"
 
 
+def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
+    """A metric keeps the direction that it was last given."""
+    rows, suite = read_online(path), runs.suite.name
+    models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
+    metrics = {row["metric"] for row in rows}
+    for kind, given, known in (
+        ("model", {row["model"] for row in rows}, models),
+        ("metric", set(directions), metrics),
+    ):
+        if stray := given - known:
+            raise InputError(f"{label(path)}: {unknown(kind, min(stray), known)}")
+    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
+    directions = {**dict(stored.collect().rows()), **directions}
+    rows = [{**row, "direction": directions.get(row["metric"], "higher")} for row in rows]
+    now = datetime.now(UTC)
+    runs.lake.write("online", suite, digest(rows, now), rows, imported_at=now)
+    return len(rows)
+
+
 def _trend(rows: list[Row], margin: float) -> str:
     """Flat is a finding: each interval must rule out a change beyond the margin."""
     if moved := {row["verdict"] for row in rows} - {"unclear"}:
@@ -76,10 +101,11 @@ def _offline(runs: Runs, old: str, new: str) -> list[Row]:
 def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
     """Periods in which both served are the fairer test, unless they are a mere handover."""
     ours, theirs = (set(results.filter(model=model)["period"]) for model in (new, old))
+    results = results.filter(pl.col("model").is_in([new, old]))
     if together := 2 * len(ours & theirs) >= len(ours):
-        results = results.filter(pl.col("period").is_in(list(ours & theirs)))
+        results = results.filter(pl.len().over("metric", "period") == 2)
     rows: list[Row] = []
-    for (metric,), own in results.sort("metric").group_by("metric", maintain_order=True):
+    for (metric,), own in results.sort("metric", "period").group_by("metric", maintain_order=True):
         sides = [
             [
                 Period(row["value"], row["n"], None if row["is_rate"] else row["sd"] ** 2)
@@ -88,7 +114,7 @@ def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
             for model in (new, old)
         ]
         if all(sides):
-            found = difference(*sides)
+            found = (matched_difference if together else difference)(*sides)
             ends = (found.low, found.high) if np.isfinite(found.low) else (None, None)
             rows.append(
                 {"metric": metric, "direction": own.sort("imported_at")["direction"][-1]}

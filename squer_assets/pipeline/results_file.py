@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from squer_assets.pipeline.attempts import Attempt, outputs_of
-from squer_assets.pipeline.eval_sets import extra_fields, json_object
 from squer_assets.pipeline.score import lineage, score_parts, with_rows
+from squer_assets.pipeline.snapshots import TEXT_ROLES, extra_fields, json_object
 from squer_assets.pipeline.subject import Subject
 
 _KEY = ["case_id", "sample"]
@@ -26,9 +26,7 @@ def _members(*columns: str | pl.Expr) -> pl.Expr:
 
 def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
     head = json.dumps(lineage(subject, attempt), ensure_ascii=False, separators=(",", ":"))[:-1]
-    roles = [
-        role for role in ("input", "reference", "context") if role in subject.cases.cells.columns
-    ]
+    roles = [role for role in TEXT_ROLES if role in subject.cases.cells.columns]
     case = json_object(
         {**{role: pl.col(role) for role in roles}, "fields": extra_fields(subject.cases)}
     )

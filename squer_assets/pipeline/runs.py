@@ -16,13 +16,14 @@ from squer_assets.metrics import Metric, create_metrics
 from squer_assets.metrics.base import Corpus
 from squer_assets.pipeline.attempts import Attempt
 from squer_assets.pipeline.commit import Commit, commit, history
-from squer_assets.pipeline.eval_sets import EvalSet, stored_cases, stored_eval_set
+from squer_assets.pipeline.eval_sets import EvalSet, stored_eval_set
 from squer_assets.pipeline.score import score
+from squer_assets.pipeline.snapshots import stored_cases
 from squer_assets.pipeline.subject import ORIGIN, Subject
 from squer_assets.project import Project
+from squer_assets.project.cells import decode
 from squer_assets.project.prompt import Message, Prompt
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import decode
 
 SCORE_COLUMNS = ("case_id", "sample", "metric", "value", "stats")
 
@@ -163,7 +164,8 @@ class Run:
         if not (wording := self.manifest["prompt"])["columns"]:
             return []
         runs, only = self.runs, pl.col("case_id") == case_id
-        case = stored_cases(runs.lake, runs.suite, self.commit["cases_part"], only)
+        if not (case := stored_cases(runs.lake, runs.suite, self.commit["cases_part"], only)):
+            return []  # it has been purged
         values = {
             name: decode(case.column(name))[0] if case.holding([name]) else None
             for name in wording["columns"]

@@ -16,7 +16,7 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.generate import generate
 from squer_assets.pipeline.learned import evaluate_once
 from squer_assets.pipeline.subject import Subject
-from squer_assets.project.tables import decode
+from squer_assets.project.cells import decode
 
 # The row of an answer that is missing has the status too, but no model version.
 JUDGE_ERROR = (pl.col("status") == "error") & pl.col("model_version").is_not_null()

@@ -11,7 +11,7 @@ import polars as pl
 from squer_assets.errors import InputError, unknown
 from squer_assets.metrics.base import Batch, Corpus, Judge, Metric
 from squer_assets.metrics.rubric import Pairwise
-from squer_assets.metrics.scoring import BATCH, accepted, as_text, create_metrics, evaluate
+from squer_assets.metrics.scoring import BATCH, accepted, create_metrics, evaluate, value_text
 from squer_assets.metrics.totals import Scored
 
 
@@ -50,7 +50,7 @@ def score(
 
     nothing = [None] * len(answers)
     everything = Batch(
-        outputs=[as_text(answer) for answer in answers],
+        outputs=[value_text(answer) for answer in answers],
         references=[accepted(reference) for reference in given.get("reference", nothing)],
         case_ids=list(map(str, given.get("id", range(len(answers))))),
         data=given.get("data", nothing),

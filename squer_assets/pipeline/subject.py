@@ -14,8 +14,8 @@ from squer_assets.pipeline.asking import Progress
 from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.pipeline.judging import ModelJudge
 from squer_assets.project import Project
+from squer_assets.project.cells import decode, loose
 from squer_assets.project.slices import Layout
-from squer_assets.project.tables import decode, loose
 from squer_assets.providers.limits import Caps
 
 if TYPE_CHECKING:

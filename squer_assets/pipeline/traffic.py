@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
 
 import polars as pl
@@ -9,28 +11,29 @@ import polars as pl
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
-from squer_assets.lake.store import Lake
+from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import Commit, commit
 from squer_assets.pipeline.drift import reference_days
-from squer_assets.pipeline.eval_sets import EvalSet, stored_cases
+from squer_assets.pipeline.eval_sets import EvalSet
 from squer_assets.pipeline.generate import generate
 from squer_assets.pipeline.plan import check_metrics
 from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.score import score
+from squer_assets.pipeline.snapshots import stored_cases
 from squer_assets.project import Project
 from squer_assets.project.logs import Logs
 from squer_assets.project.models import Model, Wording
 from squer_assets.project.suite import Suite
-from squer_assets.providers import Request
+from squer_assets.providers import Reply, Request
 from squer_assets.providers.limits import Caps
 from squer_assets.providers.recorded import Recorded
 
 MODEL = "production"
 RECENT_DAYS = 7  # what the schedule scores for the first time, or under changed settings
 # Columns of a log that say more about its answer.
-_FACTS = ("model", "model_version", "latency_ms", "input_tokens", "output_tokens", "cost_usd")
-_DATA = ("contexts", "tool_calls")
+_FIGURES = ("latency_ms", "input_tokens", "output_tokens", "cost_usd")
+_VERSIONS, _DATA = ("model_version", "model"), ("contexts", "tool_calls")
 
 
 def _reader(suite: Suite) -> Recorded:
@@ -62,16 +65,17 @@ class Day(Cell):
         assert spec
         with self.suite.file.at("logs"):
             output = self.require(spec.output, "the answers; `logs: {output: NAME}` picks another")
-        present = [name for name in (*_FACTS, *_DATA) if self.cases.holding([name])]
+        present = [name for name in (*_FIGURES, *_VERSIONS, *_DATA) if self.cases.holding([name])]
         return {"output": output, **self.cases.select(present)}
 
     def requests(self, wanted: pl.DataFrame) -> Iterator[Request]:
         for request in super().requests(wanted):
-            row = {name: value for name, value in request.case.items() if value not in (None, "")}
-            answer = request.case["output"]
-            if isinstance(answer, str) and (len(row) > 1 or "output" not in row):
-                version = row.pop("model", None)
-                answer = {"model_version": version and str(version), **row, "output": answer}
+            row, answer = request.case, request.case["output"]
+            if isinstance(answer, str):  # a figure that is no number is left unknown
+                figures: Row = {name: row.get(name) for name in _FIGURES}
+                answer = Reply(answer, **figures)
+                answer.model_version = row.get("model_version") or row.get("model")
+                answer.data = {n: row[n] for n in _DATA if row.get(n) is not None} or None
             request.case = {"answers": [answer]}
             yield request
 
@@ -86,8 +90,9 @@ class Traffic:
         self.spec, self.notes = spec, self.lake.work / "logs" / name
         self.logs = Logs(self.suite, self.notes / f"files-{digest(str(project.root))}.json")
         self.scored = {row["dataset_version"]: row for row in self.runs().days.to_dicts()}
-        start = str(spec.start or "")
-        self.days = sorted(day for day in {*self.logs.days, *self.scored} if day >= start)
+        # Rows dated after today, as a local time without its zone can be, wait for their day.
+        start, today = str(spec.start or ""), datetime.now(UTC).date().isoformat()
+        self.days = sorted(day for day in {*self.logs.days, *self.scored} if start <= day <= today)
 
     def runs(self) -> Runs:
         return Runs(self.project, self.suite)
@@ -110,10 +115,10 @@ class Traffic:
         )
 
     def _changes(self, day: str) -> tuple[bool, bool]:
-        """Whether its rows, and whether the suite's settings, are not those last scored."""
+        """Whether it has new rows, and whether the settings have changed, since it was scored."""
         path = self.notes / f"{day}.json"
-        rows, settings = json.loads(path.read_text()) if path.exists() else (None, None)
-        return rows != self.logs.signature(day), settings != self._settings
+        rows, settings = json.loads(path.read_text()) if path.exists() else ([], None)
+        return not self.logs.checksums(day).issubset(rows), settings != self._settings
 
     def due(self, first: str = "", last: str = "9999") -> list[str]:
         return [day for day in self.days if first <= day <= last and any(self._changes(day))]
@@ -131,14 +136,20 @@ class Traffic:
     def _eval_set(self, day: str) -> EvalSet | None:
         """The rows in the logs, and those scored before whose files have been rotated away."""
         cases, before = self.logs.read(day), self.scored.get(day)
-        gone = self.lake.read("tombstones", self.suite.name).select("case_id").collect().to_series()
-        if cases and len(gone):
+        purged = self.lake.read("tombstones", self.suite.name).filter(dataset_version=day)
+        if cases and len(gone := purged.collect()["case_id"]):
             cases = cases.take((~cases.ids.is_in(gone.implode())).arg_true())
         if before and (not cases or before["model_fingerprint"] == _fingerprint(self.suite)):
             lost = [~pl.col("case_id").is_in(cases.ids.implode())] if cases else []
             kept = stored_cases(self.lake, self.suite, before["cases_part"], *lost)
             cases = cases.followed_by(kept) if cases else kept
-        return EvalSet(self.suite, day, digest(cases.hashes), cases, []) if cases else None
+        if not cases:
+            return None
+        if self.scored:  # other days had the slices' columns, so a missing one is no misspelling
+            blank = [name for name, _ in self.suite.spec.sliced if not cases.holding([name])]
+            cells = cases.cells.with_columns(pl.lit(None, pl.String).alias(n) for n in blank)
+            cases = replace(cases, cells=cells)
+        return EvalSet(self.suite, day, digest(cases.hashes), cases, [])
 
     def score(self, day: str, caps: Caps | None) -> Commit | None:
         """None, if the day has no sampled row."""
@@ -152,7 +163,7 @@ class Traffic:
                 score(cell, attempt := generate(cell), retry=True)
                 entry = commit(cell, attempt)
             if not (entry and entry["n_judge_errors"]):
-                state = [self.logs.signature(day), self._settings]
+                state = [sorted(self.logs.checksums(day)), self._settings]
                 write_text(self.notes / f"{day}.json", json.dumps(state))
             return entry
 

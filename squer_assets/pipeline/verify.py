@@ -11,8 +11,8 @@ from pydantic_core import from_json
 from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.commit import Commit
 from squer_assets.pipeline.results_file import ANSWER_COLUMNS, SCORE_COLUMNS
+from squer_assets.pipeline.snapshots import TEXT_ROLES
 
-_ROLES = ("input", "reference", "context")
 _NAMED = "run_id revision suite model dataset_version dataset_hash prompt_hash n_cases n_answers"
 _PARTS = ("cases_part", "outputs_part", "scores_parts", "slices_part")
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -22,11 +22,12 @@ def verify(lake: Lake, suite: str) -> tuple[int, list[str]]:
     """The number of revisions, and what is wrong with them."""
     try:
         commits = {entry["manifest_path"]: entry for entry in lake.rows("commits", suite)}
-        purged = {row["case_id"] for row in lake.rows("tombstones", suite)}
+        tombstones = lake.read("tombstones", suite).collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         return 0, [f"{suite}: its log cannot be read: {error}"]
     faults = []
     for path, entry in sorted(commits.items()):
+        purged = set(tombstones.filter(dataset_version=entry["dataset_version"])["case_id"])
         try:
             faults += [f"{path}: {fault}" for fault in _faults(lake, entry, purged)]
         except (OSError, ValueError, KeyError, pl.exceptions.PolarsError) as error:
@@ -69,7 +70,7 @@ def _faults(lake: Lake, entry: Commit, purged: Collection[str]) -> Iterator[str]
     }
     if entry["cases_part"]:
         cases = rows(
-            lake.read("cases", suite, [entry["cases_part"]]), *_ROLES, "fields", "json_columns"
+            lake.read("cases", suite, [entry["cases_part"]]), *TEXT_ROLES, "fields", "json_columns"
         )
         stored["cases"] = sum(map(_stored_case, cases))
     for table, total in stored.items():
@@ -81,7 +82,7 @@ def _stored_case(row: tuple[Any, ...]) -> int:
     case_id, *texts, fields, is_json = row
     roles = [
         from_json(text) if role in (is_json or ()) else text
-        for role, text in zip(_ROLES, texts, strict=True)
+        for role, text in zip(TEXT_ROLES, texts, strict=True)
     ]
     return hash(_canonical([case_id, *roles, fields and from_json(fields)]))
 
@@ -98,5 +99,7 @@ def _result_sums(lake: Lake, entry: Commit, purged: Collection[str]) -> Counter[
             for metric, score in result["scores"].items():
                 sums["scores"] += hash((*key, metric, *map(score.get, SCORE_COLUMNS)))
             if result["sample"] == 0:
-                sums["cases"] += hash(_canonical([case_id, *map(result.get, (*_ROLES, "fields"))]))
+                sums["cases"] += hash(
+                    _canonical([case_id, *map(result.get, (*TEXT_ROLES, "fields"))])
+                )
     return sums

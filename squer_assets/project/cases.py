@@ -11,9 +11,9 @@ import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.hashing import digest
-from squer_assets.project.cells import as_text, decode, encode, loose
+from squer_assets.project.cells import CHUNK, as_text, decode, encode, loose
 from squer_assets.project.cells import is_blank as is_blank
-from squer_assets.project.tables import CHUNK, Table
+from squer_assets.project.tables import Table
 from squer_assets.yamlfile import label
 
 ROLES = ("id", "input", "reference", "context")

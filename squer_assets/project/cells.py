@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 from squer_assets.errors import InputError
 from squer_assets.limits import MAX_CELL, MAX_COLUMNS, MAX_DEPTH, TOO_DEEP, TOO_LONG, TOO_WIDE
 
+CHUNK = 10_000  # rows held as Python objects at a time
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line number
 
 
@@ -41,11 +42,15 @@ def decode(cells: pl.Series) -> list[Any]:
     return values
 
 
-def as_text(cells: pl.Series) -> pl.Series:
+def text_in(cell: pl.Expr) -> pl.Expr:
     """Text as it is; numbers, lists and objects as JSON."""
-    cell = pl.col("cell")
-    text = pl.when(cell.str.starts_with('"')).then(cell).str.json_decode(pl.String)
-    return cells.to_frame("cell").select(pl.coalesce(text, cell).alias(cells.name)).to_series()
+    return pl.coalesce(
+        pl.when(cell.str.starts_with('"')).then(cell).str.json_decode(pl.String), cell
+    )
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    return cells.to_frame("cell").select(text_in(pl.col("cell")).alias(cells.name)).to_series()
 
 
 def is_blank(cells: pl.Series) -> pl.Series:

@@ -16,11 +16,10 @@ import polars as pl
 from squer_assets.errors import InputError, unknown
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
-from squer_assets.limits import MAX_CELL
 from squer_assets.project.cases import Cases, cases_from
-from squer_assets.project.cells import RecordError
+from squer_assets.project.cells import CHUNK, RecordError, cells_of, loose
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import CHUNK, Table, cells_of, json_record, loose, open_lines
+from squer_assets.project.tables import Table, json_record, open_lines
 from squer_assets.yamlfile import label, reading
 
 _ABSENT = ...  # no such column, as against a null in it
@@ -35,6 +34,13 @@ class Span(NamedTuple):
 
 
 def moment_of(value: Any) -> datetime:
+    """Outside these years it is a blank, such as year 1, or digits that were misread."""
+    if not 2002 <= (moment := _parsed(value)).year < 2200:
+        raise ValueError(value)
+    return moment
+
+
+def _parsed(value: Any) -> datetime:
     """ISO 8601, or a count since 1970 in any unit from seconds to nanoseconds. Naive is UTC."""
     if isinstance(value, str):
         text = value.strip()
@@ -77,11 +83,12 @@ def _records(path: Path, first: int = 1, last: int | None = None) -> Iterator[tu
                     try:
                         if record := json_record(path, line, text):
                             yield line, record
-                    except InputError:
-                        if (
-                            text.endswith("\n") or len(text) > MAX_CELL
-                        ):  # else it is still being written
+                    except InputError as error:  # the last line may still be being written
+                        if text[0] != "{" or text[-1] == "\n" or "EOF while" not in str(error):
                             raise
+        except UnicodeDecodeError as error:
+            if error.reason != "unexpected end of data":
+                raise
         except (pl.exceptions.PolarsError, EOFError) as error:
             raise InputError(f"{label(path)} is damaged, or still being written: {error}") from None
 
@@ -127,49 +134,57 @@ class Logs:
             write_text(cache, json.dumps(now))
 
     def _day_of(self, path: Path, line: int, record: dict[str, Any]) -> tuple[str, str]:
-        """The row's day, and its time as it is written."""
+        """The row's day, and its time."""
         if (value := _field(record, self.spec.time)) is _ABSENT:
             missing = unknown("column", self.spec.time, record)
             raise InputError(f"{label(path)}:{line}: {missing} (`logs: {{time: NAME}}` picks one)")
         try:
-            return moment_of(value).date().isoformat(), str(value)
+            moment = moment_of(value).isoformat()
+            return moment[:10], moment
         except (ValueError, OverflowError):
             raise InputError(
                 f"{label(path)}:{line}: the time {str(value)[:40]!r} is neither ISO 8601, as in "
-                "2027-01-31T14:05:00Z, nor a count since 1970"
+                "2027-01-31T14:05:00Z, nor a count since 1970, of this century"
             ) from None
 
     def _search(self, path: Path) -> dict[str, list[int]]:
         spans: dict[str, list[int]] = {}
         for line, record in _records(path):
-            day, written = self._day_of(path, line, record)
+            day, moment = self._day_of(path, line, record)
             span = spans.setdefault(day, [line, line, 0])
             span[1:] = (
                 line,
-                zlib.crc32(f"{written}{_field(record, self.id_name)}".encode(), span[2]),
+                zlib.crc32(f"{moment}{_field(record, self.id_name)}".encode(), span[2]),
             )
         return spans
 
-    def signature(self, day: str) -> str:
-        """It changes when the day gets a row, but not when its files are renamed or compressed."""
-        return digest(sorted(span.checksum for span in self.days.get(day, {}).values()))
+    def checksums(self, day: str) -> set[int]:
+        """A new one means new rows. Renaming or compressing a file changes none."""
+        return {span.checksum for span in self.days.get(day, {}).values()}
+
+    def _content_id(self, record: dict[str, Any], moment: str) -> str:
+        """The same for a row in JSONL and in Parquet, where its time is typed and nulls appear."""
+        time = _field(record, self.spec.time)
+        return digest(moment, {k: v for k, v in record.items() if v is not None and v is not time})
 
     def _sampled(self, day: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
         """Each row with its id and time. The id alone decides whether a row is in the sample."""
         name, rate = self.id_name, self.spec.sample_rate
         for path, span in self.days.get(day, {}).items():
             for line, record in _records(path, span.first, span.last):
-                own, written = self._day_of(path, line, record)
+                own, moment = self._day_of(path, line, record)
                 if own != day:
                     continue
                 given = _field(record, name)
                 if given in (None, "") or (given is _ABSENT and "id" in self.suite.roles):
                     raise InputError(f"{label(path)}:{line}: this row has no {name}")
-                row_id = digest(record) if given is _ABSENT else str(given).strip()
+                row_id = (
+                    self._content_id(record, moment) if given is _ABSENT else str(given).strip()
+                )
                 if rate == 1 or _draw(self.spec.seed, row_id) < rate:
                     yield (
                         row_id,
-                        written,
+                        moment,
                         record if given is not _ABSENT else record | {"id": row_id},
                     )
 

@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
+from squer_assets.project.cells import decode, loose
 from squer_assets.project.logs import moment_of
-from squer_assets.project.tables import decode, loose, read_table
+from squer_assets.project.tables import read_table
 from squer_assets.yamlfile import label
 
 _NAMES = {
@@ -19,7 +19,7 @@ _NAMES = {
     "metric": ("metric",),
     "value": ("value",),
     "successes": ("successes",),
-    "n": ("n", "trials"),
+    "n": ("n", "trials", "count", "total"),
     "sd": ("sd",),
 }
 _WORDS = dict.fromkeys(("up", "yes", "true"), 1.0) | dict.fromkeys(("down", "no", "false"), 0.0)
@@ -40,7 +40,7 @@ def _period(cell: Any) -> Any:
     return moment_of(f"{cell.strip()}-01" if is_month else cell)
 
 
-def read_online(path: Path, lower: Collection[str]) -> list[dict[str, Any]]:
+def read_online(path: Path) -> list[dict[str, Any]]:
     """A row for each model, metric and period. Events are totalled by day."""
     table = read_table(path, [name for names in _NAMES.values() for name in names])
     present = {loose(cells.name): cells for cells in table.cells}
@@ -59,8 +59,6 @@ def read_online(path: Path, lower: Collection[str]) -> list[dict[str, Any]]:
         except InputError as error:
             raise InputError(f"{table.where(index)}: {error}") from None
     frame = pl.DataFrame(rows, schema_overrides={"sd": pl.Float64}, infer_schema_length=None)
-    if stray := set(lower) - set(frame["metric"]):
-        raise InputError(f"{label(path)}: {unknown('metric', min(stray), frame['metric'])}")
     key, value = ["model", "metric", "period"], pl.col("value")
     if "n" not in given:
         frame = (
@@ -71,12 +69,14 @@ def read_online(path: Path, lower: Collection[str]) -> list[dict[str, Any]]:
             .group_by(*key, "is_rate")
             .agg(value.mean(), n=pl.len(), sd=value.std(ddof=0))
         )
+        if frame["n"].max() == 1 and not frame["is_rate"].all():
+            raise InputError(
+                f"{label(path)} has one value for each period. Add their counts, as `n`."
+            )
     elif (repeats := ~frame.select(pl.struct(key).is_first_distinct()).to_series()).any():
         where = table.where(repeats.arg_true()[0])
         raise InputError(f"{where}: this model, metric and period are already on an earlier row")
-    is_lower = pl.col("metric").is_in(list(lower))
-    direction = pl.when(is_lower).then(pl.lit("lower")).otherwise(pl.lit("higher"))
-    return frame.filter(pl.col("n") > 0).with_columns(direction=direction).to_dicts()
+    return frame.filter(pl.col("n") > 0).to_dicts()
 
 
 def _row(cells: dict[str, Any]) -> dict[str, Any]:

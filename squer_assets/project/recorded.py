@@ -9,8 +9,9 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import ROLES, Cases
+from squer_assets.project.cells import as_text, decode, encode, loose
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import as_text, decode, encode, loose, read_table
+from squer_assets.project.tables import read_table
 from squer_assets.project.typed_lists import cases_with_lists
 from squer_assets.providers.recorded import Recorded
 from squer_assets.yamlfile import label, path_from

@@ -7,8 +7,9 @@ import polars as pl
 
 from squer_assets.hashing import digest
 from squer_assets.project.cases import Cases, is_blank
+from squer_assets.project.cells import as_text
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import as_text, read_table
+from squer_assets.project.tables import read_table
 
 SOURCE = "reference_model"  # the column that says who wrote a case's reference
 

@@ -10,8 +10,9 @@ import yaml
 
 from squer_assets.errors import InputError
 from squer_assets.project.cases import cases_from
+from squer_assets.project.cells import loose
 from squer_assets.project.models import Models
-from squer_assets.project.tables import Table, loose, read_table
+from squer_assets.project.tables import Table, read_table
 from squer_assets.starter import starter_path
 from squer_assets.yamlfile import label
 

@@ -14,16 +14,19 @@ from pydantic_core import from_json
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.limits import MAX_CELL, MAX_COLUMNS, MAX_DEPTH, TOO_DEEP, TOO_LONG, TOO_WIDE
-from squer_assets.project.cells import RecordError, Records, is_blank
-from squer_assets.project.cells import as_text as as_text
-from squer_assets.project.cells import cells_of as cells_of
-from squer_assets.project.cells import decode as decode
-from squer_assets.project.cells import encode as encode
-from squer_assets.project.cells import loose as loose
+from squer_assets.project.cells import (
+    CHUNK,
+    RecordError,
+    Records,
+    as_text,
+    cells_of,
+    decode,
+    is_blank,
+    loose,
+)
 from squer_assets.project.sheets import delimited, workbook
 from squer_assets.yamlfile import label, reading
 
-CHUNK = 10_000  # rows held as Python objects at a time
 _TOTALS = {"total", "totals", "grand_total", "sum", "average", "mean", "summe", "gesamt"}
 
 

@@ -10,8 +10,8 @@ from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
 from squer_assets.project.cases import ROLES, Cases
+from squer_assets.project.cells import loose
 from squer_assets.project.suite import Suite
-from squer_assets.project.tables import loose
 from squer_assets.yamlfile import YamlFile, label, reading
 
 Part = Literal["major", "minor", "patch"]

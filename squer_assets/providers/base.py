@@ -65,7 +65,7 @@ class Reply:
         ):
             value = {"messages": value}
         if not (isinstance(value, Mapping) and ("output" in value or _is_trace(value))):
-            return cls(_as_text(value))
+            return cls(_output_text(value))
         if beside := {name: value[name] for name in _DATA_KEYS if name in value}:
             said = (
                 m.get("content")
@@ -83,7 +83,7 @@ class Reply:
         if stray := set(value) - set(cls.__slots__):
             raise Rejected(f"the answer has the unknown keys {sorted(stray)}; put them in `data`")
         try:
-            return _REPLY.validate_python({**value, "output": _as_text(value["output"])})
+            return _REPLY.validate_python({**value, "output": _output_text(value["output"])})
         except ValidationError as error:
             fault = error.errors()[0]
             raise Rejected(f"the answer's {fault['loc'][0]}: {fault['msg']}") from None
@@ -111,7 +111,9 @@ class Reply:
 
     def settle(self) -> "Reply":
         """Move inline reasoning out of the output, and name an empty answer as one."""
-        self.output = self.output if isinstance(self.output, str) else _as_text(self.output or "")
+        self.output = (
+            self.output if isinstance(self.output, str) else _output_text(self.output or "")
+        )
         thought, closed, answer = self.output.partition("</think>")
         opened = thought.lstrip().startswith("<think>")
         if opened or (closed and "<think>" not in thought):  # some templates open it themselves
@@ -143,7 +145,7 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
-def _as_text(value: Any) -> str:
+def _output_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping | list | tuple | int | float) or hasattr(value, "tolist"):

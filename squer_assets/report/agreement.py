@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from squer_assets import text
 from squer_assets.lake.store import Row
 from squer_assets.pipeline.agreement import MIN_SPEARMAN, is_low, is_old
-from squer_assets.report import text
 
 
 def agreement_lines(rows: list[Row]) -> Iterator[str]:

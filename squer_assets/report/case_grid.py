@@ -4,7 +4,7 @@ import polars as pl
 
 from squer_assets.pipeline.compare import Comparison, shared_cases
 from squer_assets.pipeline.runs import Run
-from squer_assets.project.tables import as_text
+from squer_assets.project.cells import as_text
 
 MAX_CASES = 50_000
 MAX_BYTES = 60_000_000

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
+from squer_assets import text
 from squer_assets.pipeline.commit import missing
 from squer_assets.pipeline.gates import GateResult
 from squer_assets.pipeline.verdict import Verdict
-from squer_assets.report import text, verdicts
+from squer_assets.report import verdicts
 
 _ROWS = 60  # of one table; a comment on a pull request holds 65,536 characters
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from squer_assets import text
 from squer_assets.files import write_text
 from squer_assets.hashing import digest, file_digest
 from squer_assets.pipeline.agreement import agreement
 from squer_assets.pipeline.runs import Run
 from squer_assets.pipeline.verdict import Verdict
-from squer_assets.report import text, verdicts
+from squer_assets.report import verdicts
 from squer_assets.report.agreement import agreement_lines
 from squer_assets.report.case_grid import case_grid
 from squer_assets.report.charts import chart_kit

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from squer_assets import text
 from squer_assets.lake.store import Row
-from squer_assets.pipeline.drift import FEWEST_DAYS
-from squer_assets.report import text, verdicts
+from squer_assets.pipeline.drift import COVERAGE, FEWEST_DAYS
+from squer_assets.report import verdicts
 
 DAY_COLUMNS = ("suite", "day", "metric", "value", "ci_low", "ci_high", "n", "coverage", "drift")
 
@@ -16,7 +17,7 @@ def drift_table(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
         [
             row["day"],
             row["metric"],
-            verdicts.slice_name(row),
+            COVERAGE if row["slice"] == COVERAGE else verdicts.slice_name(row),
             f"{row['n']:,}",
             text.number(row["reference_value"]),
             text.number(row["value"]),

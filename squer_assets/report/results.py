@@ -6,7 +6,7 @@ import polars as pl
 
 from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.score import JUDGE_ERROR
-from squer_assets.report.text import count, dollars, share
+from squer_assets.text import count, dollars, share
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from squer_assets import text
 from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import Comparison, mend_for
 from squer_assets.pipeline.verdict import Verdict
-from squer_assets.report import text
 
 _SHOWN = 3  # findings of one kind in a sentence
 

@@ -51,8 +51,7 @@ def difference(new: Sequence[Period], old: Sequence[Period]) -> Difference:
     from scipy import special
 
     a, b = _Group(new), _Group(old)
-    freedom, scatter = len(new) + len(old) - 2, a.scatter + b.scatter
-    excess = scatter / freedom if freedom and special.chdtrc(freedom, scatter) < 0.05 else 1.0
+    excess = _excess(a.scatter + b.scatter, len(new) + len(old) - 2)
     n, m, delta = a.n / excess, b.n / excess, a.mean - b.mean
     if a.is_rate and b.is_rate:  # Newcombe's interval
         (a_low, a_high), (b_low, b_high) = wilson(a.mean, n), wilson(b.mean, m)
@@ -69,6 +68,33 @@ def difference(new: Sequence[Period], old: Sequence[Period]) -> Difference:
     reach = float(special.stdtrit(freedom, 0.975)) * error
     p = 2 * float(special.stdtr(freedom, -abs(delta) / error))
     return Difference(a.mean, b.mean, delta - reach, delta + reach, p)
+
+
+def matched_difference(new: Sequence[Period], old: Sequence[Period]) -> Difference:
+    """Mantel and Haenszel's, period by period: a trend during a rollout is no gain."""
+    from scipy import special
+
+    if len(new) == 1:
+        return difference(new, old)
+    (a, n), (b, m) = (np.array([period[:2] for period in side]).T for side in (new, old))
+    rate = (a * n + b * m + 1) / (n + m + 2)  # never quite 0 or 1
+    spread = max(_Group(new).variance, _Group(old).variance)
+    variances = rate * (1 - rate) if _Group([*new, *old]).is_rate else np.full(len(n), spread)
+    weights = n * m / (n + m)
+    ours, theirs = (float(np.average(values, weights=weights)) for values in (a, b))
+    delta, error = ours - theirs, math.sqrt(weights @ variances) / weights.sum()
+    if not error:
+        return Difference(ours, theirs, -math.inf, math.inf, 1.0)
+    error *= math.sqrt(_excess(weights @ ((a - b - delta) ** 2 / variances), len(new) - 1))
+    p = 2 * float(special.ndtr(-abs(delta) / error))
+    return Difference(ours, theirs, delta - Z * error, delta + Z * error, p)
+
+
+def _excess(scatter: float, freedom: int) -> float:
+    """How much more periods differ than by chance, where they clearly do."""
+    from scipy.special import chdtrc
+
+    return scatter / freedom if freedom and chdtrc(freedom, scatter) < 0.05 else 1.0
 
 
 def _fisher(hits: int, n: int, other_hits: int, m: int) -> float:

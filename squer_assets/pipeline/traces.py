@@ -1,0 +1,200 @@
+"""Find all that the lake holds of the cases that a purge is for."""
+
+import glob
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from squer_assets.errors import InputError
+from squer_assets.lake import erasure
+from squer_assets.lake.answers import AnswerStore
+from squer_assets.lake.catalog import connect_to_parts
+from squer_assets.lake.store import Lake, Row
+from squer_assets.names import composed
+from squer_assets.pipeline.snapshots import content_hashes
+
+Database = duckdb.DuckDBPyConnection
+_DISTINCTIVE = 16  # characters. Shorter text turns up by chance
+_TEXTS = "input, reference, context, fields"
+_CASE = f"suite, dataset_version, dataset_hash, case_id, {_TEXTS}"
+_TRIAL_CASES = f"""
+    insert into trial_cases
+    from read_json($files, format = 'newline_delimited', maximum_object_size = 1000000000,
+        columns = {{{", ".join(f"{name}: 'text'" for name in _CASE.split(", "))}}})
+"""
+# Beside the cases that match: themselves in other versions, and their harvested copies.
+_CHOSEN = """
+    create table chosen as
+    select suite, dataset_version, case_id from matching
+    union
+    select c.suite, c.dataset_version, c.case_id from every_case as c
+    join matching as m on c.input is not distinct from m.input and case
+        when m.dataset_version like '%-%' then c.case_id = m.suite || ':' || m.case_id
+        else (c.suite, c.case_id) = (m.suite, m.case_id)
+    end
+"""
+# A run that was never committed has no known version, so any chosen id may be in it.
+_SCOPED = """
+    create table scoped as
+    select suite, dataset_version as scope, case_id from chosen
+    union
+    select r.suite, r.run_id, c.case_id
+    from (select suite, run_id from outputs union select suite, run_id from requests) as r
+    left join (select distinct run_id, dataset_version from commits) as v using (run_id)
+    join chosen as c on c.suite = r.suite and coalesce(c.dataset_version = v.dataset_version, true)
+"""
+# A reply goes if a chosen case asked for it, or if nothing shows that it is another case's.
+_ANSWERS = """
+    with asked as (
+        select suite, run_id as scope, case_id, request_key from requests
+        union all select suite, run_id, case_id, request_key from outputs
+    ),
+    own as (from asked semi join scoped using (suite, scope, case_id)),
+    clear as (select scope from asked except select scope from own),
+    stored as (from read_parquet($files, filename = true, hive_partitioning = false))
+    select filename, request_key, true from stored semi join own using (request_key)
+    union all
+    select filename, request_key, false
+    from (from stored where paid_by <> '' and split_part(paid_by, ' ', 1) not in (from clear))
+    anti join asked using (request_key)
+"""
+
+
+@dataclass(frozen=True)
+class Traces:
+    chosen: list[tuple[str, str, str]]  # suite, version and id
+    ids: dict[str, dict[str, set[str]]]  # by suite, and by version or run
+    tombstones: list[Row]
+    counts: dict[str, int]  # rows with text, by table
+    answers: dict[Path, set[str]]  # in the reuse store: request keys by file
+    untraced: int  # of those, how many are only not known to be other cases'
+    names: dict[str, dict[str, str]]  # by suite: slices and classes that no other case has
+    texts: list[str]
+    related: list[tuple[str, str, str]]  # cases that are left, with the same input or id
+
+
+def _of(table: str, join: str = "semi") -> str:
+    """A table's rows of the chosen cases; or with `anti`, of the others."""
+    scope = erasure.scope_of("cases" if table == "every_case" else table)
+    rows = f"(select *, {scope} as scope from {table})"
+    return f"from {rows} {join} join scoped using (suite, scope, case_id)"
+
+
+def _choose(db: Database, lake: Lake, where: str, unfinished: list[list[str]]) -> None:
+    trials = db.sql("select distinct results_path from commits where is_trial").fetchall()
+    db.execute(f"create table trial_cases as select {_CASE} from cases limit 0")
+    if trials:
+        db.execute(_TRIAL_CASES, {"files": [glob.escape(str(lake.root / p)) for (p,) in trials]})
+    db.execute(
+        f"create view every_case as select * replace (fields::json as fields) from "
+        f"(select {_CASE} from cases union all from trial_cases) where fields is not null"
+    )
+    try:
+        db.view("every_case").filter(where).create("matching")
+    except duckdb.Error as error:
+        raise InputError(f"--where is a condition on the columns of `cases`: {error}") from None
+    db.execute(_CHOSEN)
+    if unfinished:
+        db.executemany("insert into chosen values (?, ?, ?)", unfinished)
+    db.execute(_SCOPED)
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str):
+        yield from (value.strip(), composed(value).strip())
+        if value.startswith("["):  # a list, as a role's column or a spreadsheet holds it
+            with suppress(ValueError):
+                yield from _leaves(json.loads(value))
+    elif value is not None:
+        yield json.dumps(value)
+
+
+def _values(*texts: Any) -> set[str]:
+    return set(_leaves([*texts[:-1], json.loads(texts[-1])]))
+
+
+def _own_names(db: Database, suites: set[str], values: set[str]) -> Iterator[tuple[str, str]]:
+    sliced = " union ".join(f"select suite, slice_value from {t}" for t in erasure.SLICED_TABLES)
+    for suite, value in db.sql(sliced).fetchall():
+        if suite in suites and value in values and value != "all":
+            others = db.cursor().execute(
+                f"select {_TEXTS} {_of('every_case', 'anti')} where suite = $1 and ("
+                "contains(nfc_normalize(fields), $2) or $3 in (input, reference, context))",
+                [suite, json.dumps(value, ensure_ascii=False)[1:-1], value],
+            )
+            if not any(value in _values(*row) for row in iter(others.fetchone, None)):
+                yield suite, value
+    having = "select 1 {} where suite = d.suite and contains(lower(reference), lower(d.name))"
+    yield from db.sql(
+        "from (select distinct suite, row ->> 'class' as name from details where kind = 'classes') "
+        f"as d where exists ({having.format(_of('every_case'))}) "
+        f"and not exists ({having.format(_of('every_case', 'anti'))})"
+    ).fetchall()
+
+
+def find(lake: Lake, where: str, unfinished: list[list[str]]) -> Traces:
+    """`unfinished` is what an interrupted purge had chosen."""
+    with connect_to_parts(lake.root) as db:
+        _choose(db, lake, where, unfinished)
+        ids: dict[str, dict[str, set[str]]] = {}
+        for suite, scope, case_id in db.sql("from scoped").fetchall():
+            ids.setdefault(suite, {}).setdefault(scope, set()).add(case_id)
+        own, others = _of("every_case"), _of("every_case", "anti")
+        is_shared = (
+            f"coalesce((suite, input) in (select (suite, input) {others}), true) or input is null"
+        )
+        found = db.sql(f"select distinct {_CASE}, {is_shared} as is_shared {own}")
+        cases = [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
+        values = {v for case in cases for v in _values(*map(case.get, _TEXTS.split(", ")))}
+        names: dict[str, dict[str, str]] = {}
+        for suite, name in _own_names(db, set(ids), values):
+            names.setdefault(suite, {})[name] = f"purged-{uuid.uuid4().hex[:8]}"
+        for table, column in (("outputs", "output"), ("outputs", "error"), ("scores", "reason")):
+            only = f"select {column} {_of(table)} except select {column} {_of(table, 'anti')}"
+            values |= {text for (text,) in db.sql(only).fetchall() if text}
+        texts = sorted(value for value in values if len(value) >= _DISTINCTIVE)
+        answers, untraced = _answers(db, lake, texts) if ids else ({}, 0)
+        counts = {
+            table: db.sql(f"select count(coalesce({', '.join(text)})) {_of(table)}").fetchall()[0][
+                0
+            ]
+            for table, text in erasure.TEXT_COLUMNS.items()
+        }
+        related = db.sql(
+            f"select distinct suite, dataset_version, case_id {others} "
+            f"where input in (select input {own}) or (dataset_version not like '%-%' "
+            "and (suite, case_id) in (select (suite, case_id) from chosen)) order by all"
+        ).fetchall()
+        chosen = db.sql("select distinct * from chosen").fetchall()
+    tombstones = [
+        {name: case[name] for name in ("suite", "dataset_version", "case_id")}
+        | {"content": content_hashes(case)[case["is_shared"]]}
+        for case in cases
+    ]
+    return Traces(chosen, ids, tombstones, counts, answers, untraced, names, texts, related)
+
+
+def _answers(db: Database, lake: Lake, texts: list[str]) -> tuple[dict[Path, set[str]], int]:
+    for folder in lake.root.glob("answers/*"):
+        AnswerStore(lake, folder.name).fold_journals()
+    found: dict[Path, set[str]] = {}
+    if not (files := sorted(lake.root.glob("answers/*/*.parquet"))):
+        return found, 0
+    rows = db.execute(_ANSWERS, {"files": [glob.escape(str(path)) for path in files]}).fetchall()
+    # Learned scores, and judgements made outside a suite, belong to no run.
+    unowned = pl.scan_parquet(files, glob=False, include_file_paths="file").filter(paid_by="")
+    needles = pl.lit(texts, pl.List(pl.String))
+    quoting = unowned.filter(pl.coalesce("output", "data").str.contains_any(needles))
+    for file, key, *_ in [*rows, *quoting.select("file", "request_key").collect().rows()]:
+        found.setdefault(Path(file), set()).add(key)
+    return found, sum(not is_traced for *_, is_traced in rows)
