@@ -13,7 +13,7 @@ test: .venv/.has-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-large: .venv/.has-dev
-	$(BIN)/pytest -q -m large
+	$(BIN)/pytest -q -m large -n 2 --dist loadfile
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
@@ -24,6 +24,7 @@ lint: .venv/.has-dev
 bench: .venv/.has-dev
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/everything.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/judges.py
 	$(BIN)/python benchmarks/metric_speed.py

@@ -15,7 +15,8 @@ import dagster as dg
 import psycopg2
 import pytest
 import redis
-from fake_service import echo
+import sqlalchemy
+from fake_service import echo, failure
 from helpers import Workspace, numbered, program, until
 
 from squer_assets.defs.instance import open_instance
@@ -102,6 +103,22 @@ def finish(process, status=0):
     out, err = process.communicate(timeout=120)
     assert process.returncode == status, out + err
     return out + err
+
+
+@pytest.mark.large
+def test_a_purge_reaches_the_history_in_postgresql(machines, service):
+    service.reply = lambda seen: (
+        failure(400, message=seen.prompt) if "Z" in seen.prompt else echo(seen)
+    )
+    rows = [*numbered(3), {"id": "z", "input": "I am Zebulon of Bern", "reference": "x"}]
+    machines.write("private", rows, asked=service.model(model="asked"))
+    head, env = machines.head, os.environ | machines.cluster.urls
+    head.cli("run", "private", status=3, env=env)
+    quoting = sqlalchemy.text("select count(*) from event_logs where event like '%Zebulon%'")
+    with machines.instance.event_log_storage.index_connection() as db:
+        assert db.execute(quoting).scalar() > 0
+        head.cli("purge", "--where", "case_id = 'z'", "--yes", env=env)
+        assert db.execute(quoting).scalar() == 0
 
 
 @pytest.mark.large

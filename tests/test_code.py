@@ -68,6 +68,7 @@ def test_without_a_sandbox_it_refuses_before_any_call(served, service):
         passes(RIGHT)
 
 
+@pytest.mark.large
 def test_published_humaneval_scores(project, shared):
     folder = shared / "data/humaneval"
     samples = {

@@ -136,6 +136,7 @@ def test_a_new_client_never_opens_a_retired_file(filled):
     assert everything(filled) == before
 
 
+@pytest.mark.large
 def test_a_kill_at_any_step_loses_and_doubles_nothing(project):
     lake, query = Lake(project.root), "select count(*), count(distinct run_id) from scores"
     for step in range(1, 9):

@@ -71,6 +71,7 @@ def test_a_limit_on_concurrency_is_found_too(served, service):
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 1200}, {"tokens_per_minute": 18_000}])
+@pytest.mark.large
 def test_cells_on_one_endpoint_share_a_stated_limit(project, service, limit):
     moments = []
     service.reply = lambda seen: moments.append(time.monotonic()) or echo(seen)
@@ -149,6 +150,7 @@ def test_a_call_that_hangs_times_out(project, service):
 
 @pytest.mark.parametrize("models", ["m", "mn"])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.large
 def test_a_stopped_command_resumes(project, mock, stop, models):
     server = mock("--latency-ms", 40)
     project.models(**{m: server.model(model=m, concurrency=8) for m in models})
@@ -183,11 +185,12 @@ main()
 """
 
 
+@pytest.mark.large
 def test_a_kill_before_each_write_in_turn_loses_and_doubles_nothing(served, service):
     served.suite(numbered(5))
     served.sql("from runs")
     counts = []
-    for writes in [1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 9]:
+    for writes in [1, 1, 1, *[2] * 4, *[3] * 5, 4, 4, 99]:
         environment = {**os.environ, "WRITES": str(writes)}
         done = subprocess.run(
             [sys.executable, "-c", KILLER, "run"], cwd=served.root, env=environment
@@ -217,6 +220,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing_stored(project, service)
     assert project.one("select count(*), sum(value) from scores") == (60, 60)
 
 
+@pytest.mark.large
 def test_cases_that_fail_slowly_are_no_outage(served, service):
     def reply(seen):
         return time.sleep(0.3) or failure(500) if seen.prompt[-1] in "05" else echo(seen)

@@ -16,6 +16,7 @@ def shell(*command, **options):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.large
 def test_an_install_runs_the_starter_outside_the_checkout(tmp_path, kind):
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"
     shutil.copytree(REPO, source, ignore=shutil.ignore_patterns(".*", "lakehouse", "__pycache__"))

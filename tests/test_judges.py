@@ -170,6 +170,7 @@ def test_references_are_written_once_with_their_lineage(project, service):
 @pytest.mark.parametrize(
     ("name", "agreement", "consistent"), [("GPT-4", 0.955, 95), ("ChatGPT", 0.815, 71)]
 )
+@pytest.mark.large
 def test_published_pairwise_agreement(project, service, shared, name, agreement, consistent):
     source = shared / f"data/llmbar/natural/{name}/result.json"
     replies = {}

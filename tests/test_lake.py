@@ -33,6 +33,7 @@ def test_an_empty_lake_has_the_contracts_views(project):
         assert project.sql(f"select {', '.join(columns.split())} from {view}") == []
 
 
+@pytest.mark.large
 def test_eight_cells_at_once_while_the_catalog_is_held(project, mock):
     server = mock("--latency-ms", 100)
     project.models(**{m: server.model(model=m, concurrency=1) for m in "abcd"})

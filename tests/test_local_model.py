@@ -47,6 +47,7 @@ def test_batched_answers_equal_single_ones_and_are_reused(project):
     assert project.one("select distinct model_version from runs").startswith(f"{MODEL}@")
 
 
+@pytest.mark.large
 def test_seeded_samples_differ_from_each_other_and_repeat(project):
     params = {"max_tokens": 8, "temperature": 1.5, "seed": 3}
     project.models(m={"provider": "transformers", "model": MODEL, "params": params})

@@ -49,6 +49,7 @@ def read(project, day="2026-11-01"):
     return Logs(Project(project.root).suite("live"), project.root / "cache.json").read(day)
 
 
+@pytest.mark.large
 def test_thirty_days_flag_the_planted_day_and_slice_and_no_other(project):
     rows = {
         day: traffic(day, 2000, rate=lambda x, day=day: 0.65 if (day, x) == (19, "ar") else 0.8)
@@ -85,7 +86,7 @@ def test_late_rows_count_once_and_are_judged_once(project, service):
     project.cli("monitor")
     assert len(service.take()) == 10
     (project.root / "logs/a.jsonl").unlink()  # rotated away
-    late = traffic(1, 5, start=8)  # two were delivered before
+    late = traffic(1, 13)[8:]  # two were delivered before
     project.write("logs/b.jsonl.gz", gzip.compress(lines(late + late).encode()))
     project.cli("monitor")
     before = project.history_files()

@@ -130,6 +130,7 @@ def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch
     project.cli("verify")
 
 
+@pytest.mark.large
 def test_purged_traffic_and_its_harvest_are_not_read_again(served):
     logged = [
         {"id": i, "timestamp": "2026-11-01", "input": text, "output": text, "customer": text[:7]}

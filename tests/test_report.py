@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import pytest
 from helpers import browser
 from playwright.sync_api import expect
 
@@ -26,6 +27,7 @@ def opened(path):
         assert trouble == []
 
 
+@pytest.mark.large
 def test_the_four_gsm8k_models(project, shared):
     models = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
     project.models(**{m: {"provider": "recorded", "column": f"{m}.solution"} for m in models})

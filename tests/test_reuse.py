@@ -52,6 +52,7 @@ def test_a_row_inserted_at_the_top_of_a_file_without_ids_is_one_call(served, ser
     assert [seen.prompt for seen in service.take()] == ["z"]
 
 
+@pytest.mark.large
 def test_what_makes_a_new_call_and_what_does_not(project, service):
     base = service.model(params={"seed": 1, "temperature": 0})
     changes = {

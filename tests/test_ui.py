@@ -6,6 +6,7 @@ import socket
 import urllib.request
 from contextlib import contextmanager
 
+import pytest
 from helpers import browser, numbered, until
 from playwright.sync_api import expect
 
@@ -35,6 +36,7 @@ def ui(project):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.large
 def test_materialize_in_the_browser_and_then_bump(served, service):
     served.suite(numbered(8, wrong_every=4))
     with ui(served) as url, browser() as page:

@@ -80,6 +80,7 @@ def test_long_inputs_and_nested_columns_are_searched(project):
     assert sorted(found) == [("input length", "from 151"), ("meta.late", "true")]
 
 
+@pytest.mark.large
 def test_an_unclear_verdict_says_how_many_cases_would_settle_it(project):
     two_models(project, graded(100, lambda i: 7 <= i < 60, lambda i: i < 56))
     assert "unclear on exact_match: +0.030; about 952 cases" in project.cli("run").stdout

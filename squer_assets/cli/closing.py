@@ -1,5 +1,6 @@
 """The table that a run ends with."""
 
+from datetime import UTC, datetime
 from itertools import groupby
 
 from squer_assets import text
@@ -23,6 +24,8 @@ def print_results(outcomes: list[Outcome]) -> None:
             if outcome.report:
                 notes = [_activity(outcome), *outcome.report.notes]
                 say(f"{outcome.plan.cell.model}: " + "\n  ".join(notes))
+        if not first.metrics:
+            say("The suite lists no `metrics`, so nothing is scored. Its answers are stored.")
         if first.is_trial and first.suite.spec.gates:
             say("A trial is neither compared nor gated.")
         for outcome in cells:
@@ -63,4 +66,7 @@ def _activity(outcome: Outcome) -> str:
         done = f"{text.count(progress.done, 'new call')}, {progress.reused:,} reused"
         if progress.done and commit["spent_usd"] is not None:
             done += f", {text.dollars(commit['spent_usd'])} spent on this run"
+    began = commit["started_at"].date()
+    if not (progress.done or outcome.plan.cell.is_recorded) and began < datetime.now(UTC).date():
+        done += f": this is the run of {began}, and --fresh adds a new one"
     return f"{done} (run {commit['run_id']})"

@@ -9,6 +9,7 @@ import typer
 
 from squer_assets import text
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, prints_aside, say
+from squer_assets.cli.project import SENSOR_NOTE
 from squer_assets.cli.verdict import runs_of
 
 online = typer.Typer(help="Set offline results against online ones.", no_args_is_help=True)
@@ -89,6 +90,7 @@ def harvest(
         return say(f"Run `squer bump {target}` when they are ready.")
     bumped = eval_sets.bump(runs.project, target, "minor")
     say(f"{target} {suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
+    say(SENSOR_NOTE)
 
 
 @online.command("import")

@@ -12,6 +12,11 @@ import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, say
 
+SENSOR_NOTE = (
+    "While `squer ui` is up, it evaluates each new version by itself, within the suite's "
+    "budget_usd and max_calls ($5 and 10,000 calls unless set)."
+)
+
 
 class Part(StrEnum):
     major = "major"
@@ -23,7 +28,8 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     source: Annotated[Path | None, typer.Option("--from", help="Your file of cases.")] = None,
     model: Annotated[
-        list[str] | None, typer.Option(help="As in openai:gpt-5.5. Repeatable.")
+        list[str] | None,
+        typer.Option(help="As in openai:gpt-5.5, or a column of answers. Repeatable."),
     ] = None,
     input_: Annotated[str | None, typer.Option("--input", help="The column to send.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column of right answers.")] = None,
@@ -32,7 +38,14 @@ def init(
     from squer_assets.project import scaffold
 
     roles = {role: name for role, name in {"input": input_, "reference": reference}.items() if name}
-    say(f"Created {scaffold.init(folder.resolve(), source, model or [], roles)}.")
+    made, has_metrics = scaffold.init(folder.resolve(), source, model or [], roles)
+    say(f"Created {made}.")
+    if not has_metrics:
+        return say(
+            "No column looks like a reference, so a run would pay for answers and score nothing.\n"
+            "Next: in that file, list `metrics`, and name any right answers' column with "
+            "`columns: {reference: NAME}`."
+        )
     say(f"Next: {'' if folder.resolve() == Path.cwd() else f'cd {folder} && '}squer run")
 
 
@@ -49,9 +62,10 @@ def bump(
         version = versions.next_version(rubric.spec.version, rubric.lock_path, part.value)
         rubric.freeze(version)
         versions.write_version(rubric.file, version)
-        return say(f"{suite} {rubric.spec.version} → {version}")
+        return say(f"{suite} {rubric.spec.version} → {version}\n{SENSOR_NOTE}")
     bumped = eval_sets.bump(project, suite, part.value)
     say(f"{suite} {bumped.suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
+    say(SENSOR_NOTE)
 
 
 def metrics(form: FormatOption = Format.table) -> None:
@@ -93,7 +107,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
         "PYTHONWARNINGS": "ignore",
     }
     workspace = own_or_starter(root, "workspace.yaml")
-    say(f"The UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
+    say(f"The UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.\n{SENSOR_NOTE}")
     sys.stdout.flush()
     options = ["-w", str(workspace), "-h", "127.0.0.1", "-p", str(port), "--log-level", "error"]
     os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", *options], environment)

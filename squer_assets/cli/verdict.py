@@ -7,6 +7,7 @@ import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, print_table, say
 from squer_assets.errors import InputError, SquerError
+from squer_assets.text import dollars
 
 if TYPE_CHECKING:
     from squer_assets.pipeline.compare import Comparison
@@ -139,3 +140,10 @@ def save(
     save_baseline(chosen, output)
     names = ", ".join(f"{run.commit['suite']} {run.model}" for run in chosen)
     say(f"Saved {names} in {output} ({output.stat().st_size / 1000:,.0f} kB).")
+    asked = [run.commit for run in chosen if run.commit["provider"] != "recorded"]
+    if calls := sum(entry["n_answers"] for entry in asked):
+        costs = [entry["cost_usd"] for entry in asked]
+        price = "" if None in costs else f" ({dollars(sum(costs))})"
+        say(
+            f"Each CI build makes these {calls:,} calls{price}, unless it caches lakehouse/answers."
+        )

@@ -42,12 +42,12 @@ class Session:
     problems: list[str] = field(default_factory=list)  # with the SQL models
 
 
-def _spec(name: str, upstream: str, table: str, description: str) -> dg.AssetSpec:
+def _spec(name: str, upstream: str, table: str | None, description: str) -> dg.AssetSpec:
     return dg.AssetSpec(
         name,
         deps=[upstream],
         description=description,
-        metadata=metadata.column_schema(table),
+        metadata=metadata.column_schema(table) if table else {},
         group_name="evaluation",
         kinds={"parquet"},
         partitions_def=CELLS,
@@ -101,11 +101,16 @@ def eval_sets(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         _spec(
             "comparisons",
             "run_manifests",
-            "comparisons",
+            None,  # in the UI, its many columns would push the verdict off the page
             "Paired differences. In SQL: `comparisons`.",
         ),
     ],
     check_specs=[
+        dg.AssetCheckSpec(
+            "regressions",
+            asset="comparisons",
+            description="Nothing is worse than in the previous run.",
+        ),
         dg.AssetCheckSpec("gates", asset="comparisons", description="The suite's gates."),
         dg.AssetCheckSpec(
             "judge_agreement",

@@ -106,7 +106,9 @@ def _execute(
     failed = [
         check
         for check in result.get_asset_check_evaluations()
-        if not check.passed and check.check_name not in ("gates", "judge_agreement", "drift")
+        if not check.passed
+        and check.asset_key != dg.AssetKey("comparisons")
+        and not session.traffic
     ]
     tests = [f"the test {c.check_name} of {c.asset_key.to_user_string()} failed" for c in failed]
     for problem in [*session.problems, *tests]:

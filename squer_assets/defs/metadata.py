@@ -97,7 +97,9 @@ def verdict_facts(verdict: Verdict) -> dict[str, Any]:
     if not verdict.comparisons:
         return {"verdict": "There is nothing to compare with yet."}
     lines = (f"{verdicts.outcome(c)}: {verdicts.title(c)}" for c in verdict.comparisons)
+    found = (line for c in verdict.comparisons for line in verdicts.findings(c, brief=True))
     return {
         "verdict": "; ".join(lines),
+        "found": "; ".join(found) or "no significant difference",
         "differences": dg.MetadataValue.md(ci.diff_markdown(verdict)),
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import polars as pl
 from pydantic import Field
 
 from squer_assets import text
@@ -16,10 +17,12 @@ from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
 from squer_assets.lake.catalog import connect
 from squer_assets.lake.compaction import tidy
-from squer_assets.pipeline.drift import drift_of
+from squer_assets.pipeline.drift import FEWEST_DAYS, drift_of
 from squer_assets.pipeline.traffic import Traffic
 from squer_assets.project import Project
 from squer_assets.report.production import drift_table
+
+_UNTESTED = f"Not tested yet: that takes {FEWEST_DAYS} other days of the reference period."
 
 
 class DayConfig(dg.Config):
@@ -37,6 +40,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     traffic = session.traffic or Traffic(Project(session.root), name)
     ledger = ledger_of(context)
     caps = unattended_caps(traffic.lake, traffic.suite, ledger, config.budget_usd, config.max_calls)
+    started = datetime.now(UTC)
     entry = traffic.score(day, caps)
     facts: dict[str, Any] = {"dagster/partition_row_count": entry["n_cases"] if entry else 0}
     if entry:
@@ -45,15 +49,23 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
         facts |= {"run_id": entry["run_id"], "rows without an answer": entry["n_errors"]}
     version = dg.DataVersion(entry["slices_part"] if entry else "no rows")
     yield dg.MaterializeResult(metadata=facts, data_version=version)
-    rows = drift_of(traffic.runs(), [day]).to_dicts()
+    # The UI shows a check's last result, and days arrive in any order. So it also speaks for the
+    # newest day, and for those whose verdict this one has changed.
+    days = (runs := traffic.runs()).days["dataset_version"].to_list()
+    is_news = pl.col("day").is_in([day, *days[-1:]]) | (pl.col("checked_at") >= started)
+    rows = drift_of(runs, days).filter(is_news).to_dicts()
     flagged = [row for row in rows if row["verdict"] != "steady"]
-    found = text.markdown(*drift_table(flagged)) if flagged else f"{len(rows)} tests, all steady."
+    found = text.markdown(*drift_table(flagged)) if flagged else "Steady." if rows else _UNTESTED
     is_worse = any(row["verdict"] == "worse" for row in flagged)
     yield dg.AssetCheckResult(
         check_name="drift",
         passed=not flagged,
         severity=dg.AssetCheckSeverity.ERROR if is_worse else dg.AssetCheckSeverity.WARN,
-        metadata={"day": day, "found": dg.MetadataValue.md(found)},
+        metadata={
+            "day": day,
+            "flagged": ", ".join(sorted({r["day"] for r in flagged})) or "none",
+            "found": dg.MetadataValue.md(found),
+        },
     )
     tidy(traffic.lake)
     connect(session.root).close()  # so that the catalog is there for any client

@@ -23,6 +23,9 @@ def scrub(root: Path, texts: list[str], slice_names: Mapping[str, str]) -> None:
     changes = plain | {escaped(text): new for text, new in plain.items()}
     for old, new in slice_names.items():  # a name may be short, so its surroundings count too
         changes |= {f" = {escaped(old)}{end}": f" = {new}{end}" for end in (" |", " (", "\\:")}
+        changes |= {f" = {old}{end}": f" = {new}{end}" for end in (" (", ":")}
+        if len(old) > 100:  # it may be shown cut short
+            changes[escaped(old[:100])] = changes[old[:100]] = new
     stored = {
         json.dumps(old, ensure_ascii=is_ascii)[1:-1]: json.dumps(new)[1:-1]
         for old, new in sorted(changes.items(), key=lambda change: -len(change[0]))

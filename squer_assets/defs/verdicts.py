@@ -1,4 +1,4 @@
-"""The `comparisons` asset's results, and its checks: the gates, and the judges' agreement."""
+"""The `comparisons` asset's results, and its checks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +15,7 @@ from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.verdict import Gating, judge
 from squer_assets.report import ci
 from squer_assets.report.agreement import agreement_lines
+from squer_assets.report.verdicts import findings, outcome
 
 
 def verdict_results(
@@ -52,6 +53,20 @@ def verdict_results(
                     )
                 )
     checks = {key.name for key in context.selected_asset_check_keys}
+    if "regressions" in checks:
+        worse = {
+            verdict.run.model: "; ".join(findings(c, brief=True))
+            for verdict in found
+            for c in verdict.comparisons
+            if c.kind == "previous" and outcome(c) in ("worse", "mixed")
+        }
+        yield dg.AssetCheckResult(
+            asset_key="comparisons",
+            check_name="regressions",
+            passed=not worse,
+            severity=dg.AssetCheckSeverity.WARN,
+            metadata={"eval_set": cell.eval_set.key, **worse},
+        )
     if "gates" in checks:
         # A check has no partitions, so it speaks for every model of this suite and version.
         gated = [verdict for verdict in found if verdict.gates and not verdict.is_waiting]

@@ -4,7 +4,7 @@ import json
 import socket
 import uuid
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -92,7 +92,7 @@ class Lake:
 
     def in_use(self) -> AbstractContextManager[None]:
         """Held by all that store text. A purge needs the lake to itself."""
-        return locked(self.work / "use.lock", shared=True)
+        return locked(self.work / "use.lock", shared=True) if self.root.exists() else nullcontext()
 
     def path(self, table: str, suite: str, part: str) -> Path:
         return self.root / table / suite / f"{part}.parquet"

@@ -1,6 +1,7 @@
 """A few runs' scores in a small file to commit, for a CI runner that has no lake."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
+from squer_assets.metrics import METRICS, Metric
 from squer_assets.metrics.scoring import SCORED
 from squer_assets.pipeline.commit import missing
 from squer_assets.pipeline.runs import Run
+from squer_assets.project.suite import Suite
 from squer_assets.yamlfile import label, reading
 
 FORMAT = 1
@@ -107,10 +110,26 @@ def load_baseline(path: Path) -> list[SavedRun]:
         raise InputError(f"{label(path)} is not a file from `squer baseline save`") from None
 
 
-def pick_saved(
-    saved: list[SavedRun], suite: str, model: str, baseline: str | None
-) -> SavedRun | None:
-    """The same model's run; or else the baseline model's, or the suite's only one."""
-    own = {run.model: run for run in saved if run.manifest["suite"] == suite}
-    only = next(iter(own.values())) if len(own) == 1 else None
-    return own.get(model) or own.get(baseline or "") or only
+def pick_saved(saved: list[SavedRun], suite: Suite, model: str) -> SavedRun | None:
+    """The same model's run, or else the baseline model's; failing those, the best.
+
+    A suite's only model is the one that ships, so it is always held to the best.
+    """
+    own = {run.model: run for run in saved if run.manifest["suite"] == suite.name}
+    alike = own.get(model) or own.get(suite.spec.baseline_model or "")
+    if alike and len(suite.spec.models) > 1:
+        return alike
+    gated = [gate.metric for gate in suite.spec.gates if gate.kind == "max_regression"]
+    ranked = sorted(own.values(), key=lambda run: run is not alike)  # which wins a tie
+    return max(ranked, key=lambda run: _merit(run, next(iter(gated), None)), default=None)
+
+
+def _merit(run: SavedRun, metric: str | None) -> float:
+    """Its total on that metric, or else on its first, signed so that more is better."""
+    totals = (row for row in run.manifest["totals"] if metric in (None, row["metric"]))
+    if not (total := next(totals, None)) or total["value"] is None:
+        return -math.inf
+    name, _, part = total["metric"].partition(".")
+    kind = METRICS.classes.get(run.manifest["metrics"][name]["metric"], Metric)
+    is_lower = kind.part_directions.get(part, kind.direction) == "lower"
+    return float(-total["value"] if is_lower else total["value"])

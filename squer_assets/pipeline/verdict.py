@@ -1,6 +1,6 @@
 """A run's verdict: its comparisons, and whether it passes the suite's gates."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def _gates_of(spec: SuiteSpec, model: str, gating: Gating) -> Iterator[tuple[int
 
 def saved_run(runs: Runs, source: str, model: str) -> SavedRun:
     path, suite = runs.project.root / source, runs.suite
-    if found := pick_saved(load_baseline(path), suite.name, model, suite.spec.baseline_model):
+    if found := pick_saved(load_baseline(path), suite, model):
         return found
     raise InputError(f"{label(path)} has no run of {suite.name} to compare {model} with")
 
@@ -117,6 +117,21 @@ def check_gates(cell: Cell, runs: Runs, running: Collection[str], gating: Gating
                 )
 
 
+def _fell_together(gate: Gate, compared: Mapping[str, Comparison]) -> bool:
+    """A change that hurts the baseline too, such as a shared prompt's, would hide behind it."""
+
+    def fell(comparison: Comparison) -> bool:
+        totals = (row for row in comparison.rows if row["slice"] == "all")
+        return any(row["metric"] == gate.metric and row["verdict"] == "worse" for row in totals)
+
+    if gate.kind != "max_regression" or not {"baseline", "previous"} <= set(compared):
+        return False
+    baseline = compared["baseline"].old
+    assert isinstance(baseline, Run)
+    before = fell(compared["previous"]) and baseline.runs.previous(baseline)
+    return bool(before and fell(compare("previous", baseline, before)))
+
+
 def judge(run: Run, gating: Gating) -> Verdict:
     runs, spec = run.runs, run.runs.suite.spec
     gates = list(_gates_of(spec, run.model, gating))
@@ -134,5 +149,8 @@ def judge(run: Run, gating: Gating) -> Verdict:
         if old
     }
     results = [gate_result(gate, run, compared.get(source)) for _, gate, source in gates]
+    for index, (_, gate, source) in enumerate(gates):
+        if results[index].passed and source == "baseline" and _fell_together(gate, compared):
+            results[index] = gate_result(gate, run, compared["previous"])
     is_waiting = "baseline" in files and "baseline" not in compared
     return Verdict(run, list(compared.values()), results, is_waiting)

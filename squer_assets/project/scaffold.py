@@ -1,14 +1,15 @@
 """`squer init`: copy the starter project, or build one around the user's own file."""
 
+import filecmp
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from squer_assets.errors import InputError
+from squer_assets.errors import InputError, unknown
 from squer_assets.project.cases import cases_from
 from squer_assets.project.cells import loose
 from squer_assets.project.models import Models
@@ -27,12 +28,19 @@ _USUAL_NAMES = {
     "context": "context contexts passage",
     "output": "output prediction response completion model_output actual_output score",
 }
+_TELLING_WORDS = {
+    "reference": "reference expected correct gold truth ideal",
+    "input": "input question prompt query instruction message",
+}
 
 
-def init(root: Path, source: Path | None, models: Sequence[str], roles: Mapping[str, str]) -> str:
-    """Returns what was made. Nothing that exists is overwritten."""
+def init(
+    root: Path, source: Path | None, models: Sequence[str], roles: Mapping[str, str]
+) -> tuple[str, bool]:
+    """Returns what was made, and whether it has metrics. Nothing that exists is overwritten."""
+    has_metrics = True
     if source:
-        made = _suite_from(root, source, list(models), dict(roles))
+        made, has_metrics = _suite_from(root, source, list(models), dict(roles))
     elif models or roles:
         raise InputError("--model, --input and --reference go with --from FILE")
     elif any(root.glob("datasets/*.y*ml")):
@@ -48,7 +56,7 @@ def init(root: Path, source: Path | None, models: Sequence[str], roles: Mapping[
     if missing := [line for line in _IGNORED if line not in text.splitlines()]:
         with ignore.open("a", encoding="utf-8") as file:
             file.write("\n" * (text[-1:] not in ("", "\n")) + "\n".join(missing) + "\n")
-    return made
+    return made, has_metrics
 
 
 def _copy(root: Path, names: Sequence[str]) -> list[str]:
@@ -64,30 +72,56 @@ def _copy(root: Path, names: Sequence[str]) -> list[str]:
     return added
 
 
-def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, str]) -> str:
-    table = read_table(source, [*" ".join(_USUAL_NAMES.values()).split(), *given.values()])
-    roles = _guess_roles(table, given)
-    answers = roles.pop("output", None)
-    if (models and "input" not in roles) or (not models and not answers):
-        need = "--input COLUMN" if models else "--model, as in --model openai:gpt-5.5"
-        columns = ", ".join(table.cells.columns)
-        raise InputError(f"{label(source)} has the columns {columns}. Add {need}.")
-    cases = cases_from(table, roles)
-    known = Models(root)
-    for model in models:
-        known.check_known(model)
+def _suite_from(
+    root: Path, source: Path, models: list[str], given: dict[str, str]
+) -> tuple[str, bool]:
+    expected = [*" ".join(_USUAL_NAMES.values()).split(), *given.values(), *models]
+    table, known = read_table(source, expected), Models(root)
     name = re.sub(r"\W+", "_", source.stem).strip("_") or "suite"
-    files: dict[Path, Any] = {}
-    if answers:
+    if (root / "datasets" / f"{name}.yaml").exists():
+        raise InputError(
+            f"datasets/{name}.yaml already exists. Edit it, or delete it and start again."
+        )
+    # A model that is named after a column has its answers there.
+    columns = {loose(column): column for column in table.cells.columns}
+    plain = {model: loose(model.removeprefix("recorded:")) for model in models}
+    answers = {
+        model: columns[plain[model]]
+        for model in models
+        if plain[model] in columns and model not in known.homes
+    }
+    roles = _guess_roles(table, given, answers.values())
+    if (found := roles.pop("output", None)) and not answers:
+        answers[f"{name}_recorded"] = found
         models.insert(0, f"{name}_recorded")
-        files[root / "providers" / f"{name}.yaml"] = {
-            models[0]: {"provider": "recorded", "column": answers}
-        }
+    live = [model for model in models if model not in answers]
+    if not models or (live and "input" not in roles):
+        need = (
+            "--input COLUMN"
+            if models
+            else "--model: a column of answers, or a model such as openai:gpt-5.5"
+        )
+        raise InputError(
+            f"{label(source)} has the columns {', '.join(columns.values())}. Add {need}."
+        )
+    for model in live:
+        if model.startswith("recorded:"):
+            raise InputError(unknown("column", model.removeprefix("recorded:"), columns.values()))
+        known.check_known(model)
+    cases = cases_from(table, roles)
+    files: dict[Path, Any] = {}
+    recorded = {}
+    for model, column in answers.items():
+        short = re.sub(r"[^\w.+-]+", "_", model.removeprefix("recorded:")).strip("_.+-")
+        models[models.index(model)] = own = f"{name}_{short}" if short in known.homes else short
+        recorded[own] = {"provider": "recorded", "column": column}
+    if recorded:
+        files[root / "providers" / f"{name}.yaml"] = recorded
     metrics = ["exact_match", "token_f1"]
-    if answers and loose(answers) == "score":
+    if "score" in map(loose, answers.values()):
         metrics = ["pr_auc", "roc_auc", "precision", "recall"]
     few_values = range(2, min(12, len(cases) // 3) + 1)
-    extras = cases.cells.drop(*_USUAL_NAMES, answers or "id", strict=False)
+    extras = cases.cells.drop(*_USUAL_NAMES, *answers.values(), strict=False)
     suite = {
         "version": "1.0.0",
         "cases": source.name,
@@ -101,7 +135,7 @@ def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, st
         k: v for k, v in suite.items() if v or k == "metrics"
     }
     copy = root / "datasets" / source.name
-    is_in_place = copy.exists() and copy.samefile(source)
+    is_in_place = copy.exists() and filecmp.cmp(copy, source, shallow=False)
     if taken := [path for path in [*files, *[copy] * (not is_in_place)] if path.exists()]:
         raise InputError(f"{label(taken[0])} already exists")
     for folder in _EXAMPLE:
@@ -112,19 +146,19 @@ def _suite_from(root: Path, source: Path, models: list[str], given: dict[str, st
         text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True)
         path.write_text(text, encoding="utf-8")
     found = ", ".join(f"{role} from {column!r}" for role, column in roles.items())
-    advice = (
-        "" if "reference" in roles else " No column looks like a reference, so it has no metrics."
-    )
-    return f"datasets/{name}.yaml: {len(cases):,} cases, {found}.{advice}".removesuffix(".")
+    return f"datasets/{name}.yaml: {len(cases):,} cases, {found}", "reference" in roles
 
 
-def _guess_roles(table: Table, given: dict[str, str]) -> dict[str, str]:
-    free = {loose(name): name for name in table.cells.columns}
-    for column in given.values():
-        free.pop(loose(column), None)
-    roles = {}
+def _guess_roles(table: Table, given: dict[str, str], taken: Iterable[str]) -> dict[str, str]:
+    """By a usual name; or else by a telling word, if only one column has it."""
+    used = {loose(column) for column in (*given.values(), *taken)}
+    free = {loose(name): name for name in table.cells.columns if loose(name) not in used}
+    roles = dict(given)
     for role, names in _USUAL_NAMES.items():
-        guess = next((free[name] for name in names.split() if name in free), None)
-        if chosen := given.get(role) or guess:
-            roles[role] = chosen
-    return roles
+        if role not in roles and (usual := [name for name in names.split() if name in free]):
+            roles[role] = free.pop(usual[0])
+    for role, words in _TELLING_WORDS.items():
+        telling = [name for name in free if set(words.split()) & set(name.split("_"))]
+        if role not in roles and len(telling) == 1:
+            roles[role] = free.pop(telling[0])
+    return {role: roles[role] for role in _USUAL_NAMES if role in roles}

@@ -41,7 +41,7 @@ class Frozen:
         now = {loose(name): value for name, value in cases.hashes.items()}
         free = {loose(name) for name in recorded} - set(ROLES)
         return [
-            f"the column {name!r} {'changed' if name in now else 'is gone'}"
+            f"the column {name!r} {'changed' if name in now else 'is gone, or has another role'}"
             for name, value in self.columns.items()
             if name not in free and now.get(name) != value
         ]

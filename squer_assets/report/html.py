@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,15 @@ def write_report(found: list[Verdict], path: Path | None = None) -> Path:
     return path
 
 
-def _render(found: list[Verdict]) -> str:
+@cache
+def _template() -> Any:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+    jinja = Environment(loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined)
+    return jinja.get_template("report.html")
+
+
+def _render(found: list[Verdict]) -> str:
     shown = [verdict.run for verdict in found]
     runs = shown[0].runs
     comparisons = [comparison for verdict in found for comparison in verdict.comparisons]
@@ -75,8 +82,7 @@ def _render(found: list[Verdict]) -> str:
             for c in comparisons
         ],
     }
-    jinja = Environment(loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined)
-    return jinja.get_template("report.html").render(
+    return _template().render(
         suite=runs.suite,
         first=shown[0].commit,
         found=found,

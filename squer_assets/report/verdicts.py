@@ -1,6 +1,7 @@
 """Verdicts and differences in words and tables, for the terminal, the UI, CI and the report."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,11 +10,13 @@ from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import Comparison, mend_for
 from squer_assets.pipeline.verdict import Verdict
 
+_LONGEST = 200  # characters of a slice's name
 _SHOWN = 3  # findings of one kind in a sentence
 
 
 def slice_name(row: Row) -> str:
     name = "all" if row["slice"] == "all" else f"{row['slice']} = {row['slice_value']}"
+    name = name if len(name) <= _LONGEST else f"{name[:_LONGEST]}…"
     return name + " (discovered)" * bool(row.get("is_discovered"))
 
 
@@ -64,6 +67,8 @@ def findings(comparison: Comparison, *, brief: bool = False) -> Iterator[str]:
             where = "" if row["slice"] == "all" else f" where {slice_name(row)}"
             change = f"{text.number(row['baseline_value'])} → {text.number(row['value'])}"
             yield f"{verdict} on {row['metric']}{where}: {change}, {_p(row['p_adjusted'], 'p')}"
+        if verdict == "worse":
+            yield from _hardest_hit(rows)
         if len(news) > _SHOWN:
             yield f"{verdict} in {text.count(len(news) - _SHOWN, 'more place')}"
     for row in [] if brief else rows:
@@ -77,6 +82,20 @@ def findings(comparison: Comparison, *, brief: bool = False) -> Iterator[str]:
         yield f"not compared, as its version differs: {names}. Run {mend_for(comparison.old)}"
     if changed := case_changes(comparison):
         yield changed
+
+
+def _hardest_hit(rows: list[Row]) -> Iterator[str]:
+    """Where the whole set is worse, the slice that is clearly worse still."""
+    worse = [row for row in rows if row["verdict"] == "worse" and row["ci_low"] is not None]
+    loss = {row["metric"]: abs(row["delta"]) for row in worse if _is_main(row)}
+    beyond = [
+        row
+        for row in worse
+        if min(abs(row["ci_low"]), abs(row["ci_high"])) > loss.get(row["metric"], math.inf)
+    ]
+    if row := max(beyond, key=lambda row: abs(row["delta"]) / loss[row["metric"]], default=None):
+        change = f"{text.number(row['baseline_value'])} → {text.number(row['value'])}"
+        yield f"worst where {slice_name(row)}: {row['metric']} {change}"
 
 
 def _is_main(row: Row) -> bool:
