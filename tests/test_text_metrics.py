@@ -13,6 +13,7 @@ from nltk.translate.meteor_score import meteor_score
 from rouge_score.rouge_scorer import RougeScorer
 
 from squer_assets import InputError, score
+from squer_assets.metrics import Batch, create_metrics
 
 WORDS = st.sampled_from(
     ["the", "cat", "cats", "sat", "car", "auto", "quick", "fast", ",", ".", "2"]
@@ -165,3 +166,37 @@ def test_multiple_choice(output, right):
     metric = [{"multiple_choice": {"first_index": 0}}]
     scores = score([output] * 3, ["B", "Bern", 1], metric, choices=choices)
     assert scores["multiple_choice"].to_list() == [right] * 3
+
+
+PIECES = st.sampled_from([*"ab1 .,-'&(\n\t\x1c\xa0É猫😀", "&amp;", "<skipped>", " a b ", "1.5"])
+MESSY = st.lists(PIECES, max_size=25).map("".join)
+
+
+@given(
+    st.lists(
+        st.tuples(MESSY, st.lists(MESSY.filter(str.strip), min_size=1, max_size=3)),
+        min_size=1,
+        max_size=8,
+    ),
+    st.booleans(),
+)
+def test_bleu_and_chrf_count_what_sacrebleu_counts(rows, lowercase):
+    outputs, references = map(list, zip(*rows, strict=True))
+    batch = Batch(outputs, references, [""] * len(rows), [None] * len(rows), {})
+    oracles = [
+        (
+            {"bleu": {"tokenize": kind}},
+            sacrebleu.BLEU(lowercase, tokenize=kind, effective_order=True),
+        )
+        for kind in ("13a", "zh", "char")
+    ] + [({"chrf": {"word_order": n}}, sacrebleu.CHRF(6, n, lowercase=lowercase)) for n in (0, 2)]
+    for spec, oracle in oracles:
+        (metric,) = create_metrics(
+            [{k: v | {"lowercase": lowercase} for k, v in spec.items()}]
+        ).values()
+        found = metric.compute(batch)
+        counts = [oracle._extract_corpus_statistics([o], [[r] for r in own])[0] for o, own in rows]
+        assert found.stats.tolist() == counts
+        assert found.values == pytest.approx(
+            [oracle.sentence_score(*row).score / 100 for row in rows]
+        )

@@ -10,6 +10,7 @@ import typer
 
 from squer_assets.cli import evaluate, labels, lake, production, project, query, verdict
 from squer_assets.errors import InputError, SquerError, explain
+from squer_assets.garbage import rare_collections
 from squer_assets.text import printable
 
 app = typer.Typer(
@@ -46,11 +47,9 @@ app.add_typer(labels.app, name="labels")
 app.add_typer(production.online, name="online")
 
 
+@rare_collections()
 def main() -> None:
-    # Imports make a million objects that never die. Searching them for cycles, as they arrive and
-    # again at exit, would be a quarter of a small run.
-    gc.set_threshold(100_000, 50, 100)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # else the exit searches all objects for cycles
     try:
         status = app()
     except (SquerError, OSError) as error:

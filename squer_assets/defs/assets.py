@@ -13,6 +13,7 @@ from squer_assets.defs.loading import CellConfig, load_cell
 from squer_assets.defs.partitions import CELLS, EVAL_SETS
 from squer_assets.defs.verdicts import verdict_results
 from squer_assets.errors import SquerError, explain
+from squer_assets.garbage import rare_collections
 from squer_assets.hashing import digest
 from squer_assets.lake.compaction import tidy
 from squer_assets.lake.store import Lake
@@ -125,7 +126,7 @@ def evaluate_cell(context: dg.AssetExecutionContext, config: CellConfig) -> Iter
     session: Session = context.resources.session
     lake = Lake(session.root)
     try:
-        with lake.in_use():
+        with lake.in_use(), rare_collections():
             if cell := session.cell or load_cell(context, config, session.root):
                 for result in _steps(context, cell, session):
                     if not cell.asking.limit:  # a trial's figures must not pass for the partition's

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
+from squer_assets.garbage import rare_collections
 from squer_assets.lake.store import Lake
 from squer_assets.launch.local import Terms, run_locally
 from squer_assets.launch.result import Result, conclude
@@ -21,6 +22,7 @@ from squer_assets.project import Project
 from squer_assets.providers.limits import Caps
 
 
+@rare_collections()
 def run(
     suites: Sequence[str] | str = (),
     *,

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from squer_assets.errors import SquerError
+from squer_assets.garbage import rare_collections
 from squer_assets.pipeline.asking import Progress
 
 Task = Callable[[Progress], str | None]  # returns why it stopped, if it did
@@ -72,6 +73,7 @@ class Workers:
             process.kill()
 
 
+@rare_collections()
 def _serve(environment: dict[str, str], pipe: Connection) -> None:
     os.environ.clear()
     os.environ.update(environment)

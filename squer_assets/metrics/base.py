@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 from squer_assets.hashing import digest
 from squer_assets.metrics.patterns import compiled
 from squer_assets.registry import Plugin, Registry
-from squer_assets.stats.resampling import Floats
+from squer_assets.stats.resampling import Floats, Ints
 
 Direction = Literal["higher", "lower"]
 Tables = Mapping[str, list[dict[str, Any]]]
@@ -40,6 +40,12 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+    def pairs(self) -> tuple[Ints, list[str], list[str]]:
+        """Each output with each of its references, and the answer that each pair belongs to."""
+        owner = np.repeat(np.arange(len(self)), [len(accepted) for accepted in self.references])
+        references = [reference for accepted in self.references for reference in accepted]
+        return owner, [self.outputs[row] for row in owner.tolist()], references
 
     def take(self, rows: Sequence[int]) -> "Batch":
         def pick(values: list[Any]) -> list[Any]:
@@ -172,6 +178,11 @@ class Metric(Plugin):
         )
 
 
+def best_pairs(owner: Ints, merit: Floats) -> Ints:
+    """For each answer, the first of its pairs with the most merit. NaN has the least."""
+    return np.lexsort((-merit, owner))[np.flatnonzero(np.diff(owner, prepend=-1))]
+
+
 class PairMetric(Metric):
     """Compares an output with one reference. Of several, the best counts, with its parts."""
 
@@ -181,17 +192,12 @@ class PairMetric(Metric):
         raise NotImplementedError
 
     def compute(self, batch: Batch) -> Scores:
-        counts = np.array([len(references) for references in batch.references])
-        if counts.max() == 1:
+        if max(map(len, batch.references)) == 1:
             return self.compare(batch.outputs, [reference for (reference,) in batch.references])
-        owner = np.repeat(np.arange(len(batch)), counts)
-        pairs = self.compare(
-            [batch.outputs[row] for row in owner.tolist()],
-            [reference for references in batch.references for reference in references],
-        )
+        owner, outputs, references = batch.pairs()
+        pairs = self.compare(outputs, references)
         values = np.asarray(pairs.values, dtype=float)
-        ranked = np.lexsort((-values if self.direction == "higher" else values, owner))  # NaN last
-        best = ranked[np.cumsum(counts) - counts]
+        best = best_pairs(owner, values if self.direction == "higher" else -values)
         parts = {name: np.asarray(part)[best] for name, part in pairs.parts.items()}
         reasons = pairs.reasons and [pairs.reasons[pair] for pair in best.tolist()]
         return Scores(values[best], parts, reasons)

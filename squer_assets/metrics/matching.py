@@ -55,7 +55,7 @@ class TokenF1(Normalised):
     name = "token_f1"
 
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
-        pairs = TokenPairs(self.tokens(outputs), self.tokens(references))
+        pairs = TokenPairs.of_words(self.tokens(outputs), self.tokens(references))
         values = pairs.ngram_f(1)
         values[pairs.lengths.sum(axis=0) == 0] = 1
         return Scores(values)

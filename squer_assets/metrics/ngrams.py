@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -15,18 +15,36 @@ from squer_assets.stats.resampling import Floats
 class TokenPairs:
     """Outputs and their references, with every token turned into an integer."""
 
-    def __init__(self, outputs: pl.Series, references: pl.Series) -> None:
-        both = pl.concat([outputs, references])
-        sizes = both.list.len().to_numpy().astype(np.int64)
-        tokens = both.explode(empty_as_null=False).cast(pl.Categorical(pl.Categories.random()))
-        self.count = len(outputs)
-        self.lengths = sizes.reshape(2, self.count)
-        self.ids = tokens.to_physical().to_numpy().astype(np.int64)
+    def __init__(self, ids: NDArray[Any], sizes: NDArray[Any]) -> None:
+        """The tokens of all outputs and then of all references, and how many each text has."""
+        self.count = len(sizes) // 2
+        self.lengths = sizes.astype(np.int64).reshape(2, self.count)
+        self.ids = ids.astype(np.int64)
         self.vocabulary = int(self.ids.max(initial=0)) + 1
-        self.text_of = np.repeat(np.arange(len(both)), sizes)
+        self.text_of = np.repeat(np.arange(len(sizes)), self.lengths.ravel())
+
+    @classmethod
+    def of_words(cls, outputs: pl.Series, references: pl.Series) -> Self:
+        both = pl.concat([outputs, references])
+        tokens = both.explode(empty_as_null=False).cast(pl.Categorical(pl.Categories.random()))
+        return cls(tokens.to_physical().to_numpy(), both.list.len().to_numpy())
+
+    @classmethod
+    def of_characters(cls, outputs: list[str], references: list[str]) -> Self:
+        both = outputs + references
+        points = np.frombuffer("".join(both).encode("utf-32-le", "surrogatepass"), np.uint32)
+        numbering = np.cumsum(np.bincount(points) > 0)
+        return cls(numbering[points], np.array([len(text) for text in both]))
+
+    def totals(self, n: int) -> NDArray[Any]:
+        """How many n-grams the outputs have, and how many the references."""
+        return np.maximum(self.lengths - (n - 1), 0)
 
     def ngram_f(self, n: int) -> Floats:
-        """The F-score of shared n-grams, each counted as often as both sides have it."""
+        return self._f(self.shared(n), n)
+
+    def shared(self, n: int) -> NDArray[Any]:
+        """The shared n-grams, each counted as often as both sides have it."""
         grams, text_of, kinds = self.ids, self.text_of, self.vocabulary
         for step in range(1, n):
             grams = grams[:-1] * self.vocabulary + self.ids[step:]
@@ -41,8 +59,7 @@ class TokenPairs:
         keys, counts = np.unique((pair * kinds + grams) * 2 + side, return_counts=True)
         both = np.flatnonzero(keys[:-1] >> 1 == keys[1:] >> 1)
         shared = np.minimum(counts[both], counts[both + 1])
-        hits = np.bincount((keys[both] >> 1) // kinds, weights=shared, minlength=self.count)
-        return self._f(hits, n)
+        return np.bincount((keys[both] >> 1) // kinds, weights=shared, minlength=self.count)
 
     def subsequence_f(self) -> Floats:
         """The F-score of the longest common subsequence."""
@@ -55,7 +72,7 @@ class TokenPairs:
         return self._f(hits, 1)
 
     def _f(self, hits: NDArray[Any], n: int) -> Floats:
-        total = np.maximum(self.lengths - (n - 1), 0).sum(axis=0)
+        total = self.totals(n).sum(axis=0)
         scores: Floats = 2.0 * hits / np.maximum(total, 1)
         return scores
 

@@ -30,7 +30,7 @@ class Rouge(PairMetric):
         return tokens.list.eval(pl.element().replace(long, [porter_stem(word) for word in long]))
 
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
-        pairs = TokenPairs(self.tokens(outputs), self.tokens(references))
+        pairs = TokenPairs.of_words(self.tokens(outputs), self.tokens(references))
         parts = {
             "rouge1": pairs.ngram_f(1),
             "rouge2": pairs.ngram_f(2),

@@ -42,11 +42,18 @@ class DistinctN(Metric):
         return Scores([len(set(own)) / max(len(own), 1) for own in grams], stats=grams)
 
     def matrix(self, stats: pl.Series) -> Any:
-        return tally(stats)
+        return tally(stats).tocsc()
 
     def aggregate(self, stats: Any, weights: Floats) -> Floats:
-        counts = (weights > 0) @ stats
-        return np.asarray((counts > 0).sum(axis=1) / np.maximum(counts.sum(axis=1), 1))
+        """An answer has a bit for each row of weights; an n-gram, the OR of its answers'."""
+        starts, distinct = stats.indptr[:-1][np.diff(stats.indptr) > 0], np.zeros(len(weights))
+        for first in range(0, len(weights) * bool(stats.nnz), 32):
+            rows = weights[first : first + 32] > 0
+            bits = (2.0 ** np.arange(len(rows)) @ rows).astype(np.uint32)
+            seen = np.bitwise_or.reduceat(bits[stats.indices], starts)
+            for row in range(len(rows)):
+                distinct[first + row] = np.count_nonzero(seen & np.uint32(1 << row))
+        return np.asarray(distinct / np.maximum((weights > 0) @ stats.sum(axis=1), 1))
 
 
 def _not_json(constant: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Statistics that count things by name, such as n-grams or classes, as a sparse matrix."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 
 
+@lru_cache(2**18)
 def code(name: str) -> int:
     """A number that stands for a name in every run, and that a float holds exactly."""
     return int.from_bytes(blake2b(name.encode(), digest_size=6).digest())

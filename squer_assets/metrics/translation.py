@@ -1,6 +1,8 @@
 """BLEU and chrF on sacreBLEU, and METEOR on NLTK."""
 
+from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -9,14 +11,24 @@ import polars as pl
 from pydantic import Field
 
 from squer_assets.errors import InputError
-from squer_assets.metrics.base import Batch, Metric, PairMetric, Scores, register_metric
+from squer_assets.metrics.base import Batch, Metric, PairMetric, Scores, best_pairs, register_metric
+from squer_assets.metrics.ngrams import TokenPairs
 from squer_assets.metrics.scoring import accepted
 from squer_assets.metrics.text import porter_stem, words_and_marks
 from squer_assets.stats.resampling import Floats
 
 
+def _lists(tokens: Iterable[list[str]]) -> pl.Series:
+    """Polars takes lists slowly, and splits text quickly. No token holds a space."""
+    joined = pl.Series([" ".join(own) for own in tokens], dtype=pl.String)
+    return joined.str.extract_all("[^ ]+")
+
+
 class Sacre(Metric):
-    """A case's value is its sentence score. A total comes from the summed statistics."""
+    """A case's value is its sentence score. A total comes from the summed statistics.
+
+    The n-grams are counted here, for a whole batch at once, and sacreBLEU turns them into scores.
+    """
 
     bounds = (0.0, 1.0)
     lowercase: bool = False
@@ -27,21 +39,13 @@ class Sacre(Metric):
     def tokenizers(self, references: list[list[str]]) -> list[str]:
         return ["13a"] * len(references)
 
-    def compute(self, batch: Batch) -> Scores:
-        kinds = self.tokenizers(batch.references)
-        scorers = {kind: self.scorer(kind, sentence=True) for kind in set(kinds)}
-        values, stats = [], []
-        for kind, output, references in zip(kinds, batch.outputs, batch.references, strict=True):
-            streams = [[reference] for reference in references]
-            (counts,) = scorers[kind]._extract_corpus_statistics([output], streams)
-            stats.append(counts)
-            values.append(scorers[kind]._compute_score_from_stats(counts).score)
-        return Scores(np.minimum(np.array(values) / 100, 1), stats=np.array(stats))
+    def values(self, stats: Floats, *, sentence: bool) -> Floats:
+        from_stats = self.scorer("13a", sentence=sentence)._compute_score_from_stats
+        scores = [from_stats(row).score for row in stats.tolist()]
+        return np.asarray(np.minimum(np.array(scores) / 100, 1))
 
     def aggregate(self, stats: Floats, weights: Floats) -> Floats:
-        from_stats = self.scorer("13a", sentence=False)._compute_score_from_stats
-        scores = [from_stats(sums).score for sums in (weights @ stats).tolist()]
-        return np.asarray(np.minimum(np.array(scores) / 100, 1))
+        return self.values(weights @ stats, sentence=False)
 
     def facts(self) -> dict[str, Any]:
         references = list(filter(None, map(accepted, self._corpus.values("reference"))))
@@ -74,6 +78,29 @@ class Bleu(Sacre):
 
         return BLEU(self.lowercase, force=True, tokenize=tokenize, effective_order=sentence)
 
+    def compute(self, batch: Batch) -> Scores:
+        kinds = self.tokenizers(batch.references)
+        scorers = {kind: self.scorer(kind, sentence=True) for kind in set(kinds)}
+
+        def tokens(kind: str, text: str) -> list[str]:
+            """13a treats each word alone, but for these two marks, and so its cache can serve."""
+            text = (text.lower() if self.lowercase else text).rstrip()
+            is_by_word = kind == "13a" and "-\n" not in text and "<skipped>" not in text
+            pieces = text.split() if is_by_word else [text]
+            return " ".join(map(scorers[kind].tokenizer, pieces)).split()
+
+        sides = batch.outputs, [references[0] for references in batch.references]
+        pairs = TokenPairs.of_words(*(_lists(map(tokens, kinds, texts)) for texts in sides))
+        orders = range(1, 5)
+        stats = np.column_stack(
+            [*pairs.lengths, *map(pairs.shared, orders), *(pairs.totals(n)[0] for n in orders)]
+        )
+        for row, references in enumerate(batch.references):
+            if len(references) > 1:  # each n-gram is then clipped by the reference with the most
+                count = scorers[kinds[row]]._extract_corpus_statistics
+                (stats[row],) = count([batch.outputs[row]], [[text] for text in references])
+        return Scores(self.values(stats, sentence=True), stats=stats)
+
     def tokenizers(self, references: list[list[str]]) -> list[str]:
         """By the script of each case's reference, since 13a takes a Chinese clause for one word."""
         if self.tokenize != "auto":
@@ -98,16 +125,36 @@ class Chrf(Sacre):
 
         return CHRF(word_order=self.word_order, lowercase=self.lowercase)
 
+    def compute(self, batch: Batch) -> Scores:
+        scorer, (owner, *sides) = self.scorer("", sentence=True), batch.pairs()
+        sides = [list(map(scorer._preprocess_segment, texts)) for texts in sides]
+        letters = TokenPairs.of_characters(*(["".join(t.split()) for t in side] for side in sides))
+        orders = [(letters, n) for n in range(1, scorer.char_order + 1)]
+        if self.word_order:
+            words = TokenPairs.of_words(
+                *(_lists(map(scorer._remove_punctuation, s)) for s in sides)
+            )
+            orders += [(words, n) for n in range(1, self.word_order + 1)]
+        columns = []
+        for pairs, n in orders:
+            ours, theirs = pairs.totals(n)
+            columns += [ours * (theirs > 0), theirs, pairs.shared(n)]
+        values = self.values(stats := np.column_stack(columns), sentence=True)
+        best = best_pairs(owner, values)
+        return Scores(values[best], stats=stats[best])
+
 
 @cache
-def _synsets() -> Any:
+def _synonyms() -> Any:
     from nltk.corpus import wordnet
 
     try:
         wordnet.ensure_loaded()
     except LookupError:
         raise InputError("meteor needs WordNet. Run python -m nltk.downloader wordnet") from None
-    return lru_cache(2**16)(wordnet.synsets)
+    return lru_cache(2**16)(
+        lambda word: {lemma.name(): lemma for s in wordnet.synsets(word) for lemma in s.lemmas()}
+    )
 
 
 @register_metric
@@ -117,14 +164,23 @@ class Meteor(PairMetric):
     name = "meteor"
 
     def check(self) -> None:
-        _synsets()
+        _synonyms()
 
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
         from nltk.translate.meteor_score import single_meteor_score
 
+        tokens = [words_and_marks(texts).to_list() for texts in (references, outputs)]
+        words = {word.lower() for word in set(chain.from_iterable(tokens[0]))}
+        words |= set(map(porter_stem, words))
+
+        @cache
+        def synsets(word: str) -> list[Any]:
+            """NLTK lists all synonyms for each pair. Only those in some reference can match."""
+            lemmas = [lemma for name, lemma in _synonyms()(word).items() if name in words]
+            return [SimpleNamespace(lemmas=lambda: lemmas)]
+
         cached = {
             "stemmer": SimpleNamespace(stem=porter_stem),
-            "wordnet": SimpleNamespace(synsets=_synsets()),
+            "wordnet": SimpleNamespace(synsets=synsets),
         }
-        tokens = (words_and_marks(texts).to_list() for texts in (references, outputs))
         return Scores([single_meteor_score(*pair, **cached) for pair in zip(*tokens, strict=True)])

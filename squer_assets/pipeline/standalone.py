@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
+from squer_assets.garbage import rare_collections
 from squer_assets.metrics.base import Batch, Corpus, Judge, Metric
 from squer_assets.metrics.rubric import Pairwise
 from squer_assets.metrics.scoring import BATCH, accepted, create_metrics, evaluate, value_text
 from squer_assets.metrics.totals import Scored
 
 
+@rare_collections()
 def score(
     outputs: Iterable[Any],
     references: Iterable[Any] | None = None,

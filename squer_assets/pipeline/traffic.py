@@ -10,6 +10,7 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
+from squer_assets.garbage import rare_collections
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.cell import Asking, Cell
@@ -151,6 +152,7 @@ class Traffic:
             cases = replace(cases, cells=cells)
         return EvalSet(self.suite, day, digest(cases.hashes), cases, [])
 
+    @rare_collections()
     def score(self, day: str, caps: Caps | None) -> Commit | None:
         """None, if the day has no sampled row."""
         with self.lake.in_use(), self.lake.lock("day", self.suite.name, day):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -19,6 +19,9 @@ from squer_assets.report.agreement import agreement_lines
 from squer_assets.report.case_grid import case_grid
 from squer_assets.report.charts import chart_kit
 from squer_assets.report.results import run_report
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 _PAGE = Path(__file__).with_name("page")
 HISTORY = 200  # runs in the history chart
@@ -42,7 +45,7 @@ def write_report(found: list[Verdict], path: Path | None = None) -> Path:
 
 
 @cache
-def _template() -> Any:
+def _template() -> "Template":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     jinja = Environment(loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined)
