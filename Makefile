@@ -29,6 +29,7 @@ bench: .venv/.has-dev
 	$(BIN)/python benchmarks/judges.py
 	$(BIN)/python benchmarks/metric_speed.py
 	$(BIN)/python benchmarks/simulations.py
+	$(BIN)/python benchmarks/sizes.py
 
 .venv/.has-%: pyproject.toml constraints.txt $(STARTER)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
