@@ -61,7 +61,7 @@ def test_every_view_and_command_is_the_same_afterwards(filled, service):
     lake = Lake(filled.root)
     assert "Packed" in filled.cli("compact").stdout
     assert everything(filled) == before
-    compaction.sweep(lake, time.time())
+    compaction.sweep(lake.root, time.time() + 1)
     assert list(lake.root.glob("scores/qa/*")) == []
     assert everything(filled) == before
     assert filled.json("diff", "qa", "--previous") == diff
@@ -122,7 +122,7 @@ def test_readers_see_whole_runs_beside_a_writer_and_a_compactor(project):
     assert [row for row in seen if not row[0] == row[1] == 10 * row[2]] == []
     assert seen == sorted(seen)
     assert len(set(seen)) > 3
-    compaction.sweep(lake, time.time())
+    compaction.sweep(lake.root, time.time() + 1)
     assert held.execute(query).fetchall() == [(1200, 1200, 120)]
 
 

@@ -22,17 +22,28 @@ flips as (
         on old.suite = pairs.suite and old.run_id = pairs.baseline_run_id
         and old.metric = pairs.metric and old.case_id = new.case_id
     where new.value in (0, 1) and old.value = 1 - new.value
+),
+
+-- An edited case is another question, so its score did not flip.
+contents as (
+    select suite, dataset_version, dataset_hash, case_id, hash(input, reference, context) as content
+    from {{ ref('cases') }}
+),
+
+unedited as (
+    select flips.*
+    from flips
+    join contents as now using (suite, dataset_version, dataset_hash, case_id)
+    join contents as was
+        on was.suite = flips.suite and was.dataset_version = flips.old_version
+        and was.dataset_hash = flips.old_hash and was.case_id = flips.case_id
+        and was.content = now.content
 )
 
 select
-    flips.suite, flips.dataset_version, model, kind, baseline_model, metric, flips.case_id,
+    suite, dataset_version, model, kind, baseline_model, metric, case_id,
     case when (value = 1) = (direction = 'higher') then 'fixed' else 'broke' end as flip,
-    baseline_value, value, now.input, now.reference, run_id, baseline_run_id
-from flips
-join {{ ref('cases') }} as now using (suite, dataset_version, dataset_hash, case_id)
--- An edited case is another question, so its score did not flip.
-join {{ ref('cases') }} as was
-    on was.suite = flips.suite and was.dataset_version = flips.old_version
-    and was.dataset_hash = flips.old_hash and was.case_id = flips.case_id
-where (now.input, now.reference, now.context) is not distinct from (was.input, was.reference, was.context)
-order by all
+    baseline_value, value, cases.input, cases.reference, run_id, baseline_run_id
+from unedited
+join {{ ref('cases') }} as cases using (suite, dataset_version, dataset_hash, case_id)
+order by suite, model, kind, metric, case_id

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 import dagster as dg
+from sqlalchemy.exc import IntegrityError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from squer_assets.errors import InputError
 from squer_assets.project import Project
@@ -16,6 +18,8 @@ def cell_key(eval_set: str, model: str) -> dg.MultiPartitionKey:
     return dg.MultiPartitionKey({"eval_set": eval_set, "model": model})
 
 
+# Dagster looks for a key and then inserts it, and another process may come in between.
+@retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(5), reraise=True)
 def register(instance: dg.DagsterInstance, cells: Iterable[tuple[str, str]]) -> None:
     for name, keys in zip(("eval_sets", "models"), zip(*cells, strict=True), strict=False):
         instance.add_dynamic_partitions(name, list(dict.fromkeys(keys)))

@@ -3,14 +3,16 @@
 import glob
 import shutil
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
 
-from squer_assets.files import replacing
+from squer_assets.files import locked, replacing
 from squer_assets.hashing import digest
 from squer_assets.lake.layout import FOLDER, TABLES, check_format
-from squer_assets.lake.packs import PACKS, Generation, current_generation
+from squer_assets.lake.packs import GRACE_SECONDS, PACKS, Generation, current_generation, sweep
 from squer_assets.lake.sql_models import SqlModels
 from squer_assets.starter import project_root
 
@@ -29,25 +31,30 @@ def _source(lake: Path, table: str, known: Generation) -> str:
     What `known` has retired is also named outright. DuckDB then never opens those files, so they
     can be deleted under a running query. The generation is listed before the files that it names.
     """
-    folder, root = glob.escape(str(lake)), _literal(f"{lake}/")
-    gone = [_literal(f"{lake}/{name}") for name in known.retired if name.startswith(f"{table}/")]
+    folder, root, own = glob.escape(str(lake)), _literal(f"{lake}/"), f"{table}/"
+    gone = sorted(name.removeprefix(own) for name in known.retired if name.startswith(own))
     return f"""(
-        with ignored as materialized (
-            select {root} || unnest(retired || list_transform(range(number + 1, number + {_AHEAD}),
-                lambda n: printf('{table}/{PACKS}/%08d.parquet', n))) as filename
-            from (
-                from read_json({_literal(f"{folder}/packs/*.json")}, filename = true,
-                    hive_partitioning = false, columns = {{number: 'bigint', retired: 'varchar[]'}})
-                where filename >= {root} || '{known.file("json")}'
-                qualify number = max(number) over ()
-            )
+        with newest as (
+            select coalesce(max(number), {known.number}) as n, arg_max(retired, number) as retired
+            from read_json({_literal(f"{folder}/packs/*.json")}, filename = true,
+                hive_partitioning = false, columns = {{number: 'bigint', retired: 'varchar[]'}})
+            where filename > {root} || '{known.file("json")}'
+        ),
+        ignored as materialized (
+            select {root} || unnest(list_concat(retired, list_transform(range(n + 1, n + {_AHEAD}),
+                lambda next: printf('{own}{PACKS}/%08d.parquet', next)))) as filename
+            from newest
         )
         select f.* exclude (filename)
         from (select count(*) from ignored) as listed_first,
-        read_parquet({_literal(f"{folder}/{table}/*/*.parquet")}, filename = true,
+        read_parquet({_literal(f"{folder}/{own}*/*.parquet")}, filename = true,
             hive_partitioning = false, explicit_cardinality = {_ROWS.get(table, 10_000)}) as f
         anti join ignored using (filename)
-        where filename not in ({", ".join(["''", *sorted(gone)])})
+        -- DuckDB takes a long IN list apart again for each file, and a text it does not.
+        where not contains(
+            {_literal("".join(f"|{name}" for name in gone))},
+            '|' || filename[{len(f"{lake}/{own}") + 1}:]
+        )
     )"""
 
 
@@ -88,6 +95,8 @@ def connect(project: Path | str = ".") -> duckdb.DuckDBPyConnection:
         from squer_assets.lake.store import Lake  # Polars is slow to import, and rarely needed here
 
         Lake(root).create()
+    with suppress(OSError), locked(lake / "work" / "compaction.lock", wait=False):
+        sweep(lake, time.time() - GRACE_SECONDS)  # listing retired files slows each query
     generation = current_generation(lake)
     sources = {table: _source(lake, table, generation) for table in TABLES}
     views = Path(__file__).with_name("views.sql").read_text().format(table="{table}", **sources)

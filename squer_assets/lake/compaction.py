@@ -11,17 +11,10 @@ import polars as pl
 from squer_assets.files import locked, write_text
 from squer_assets.lake.catalog import connect
 from squer_assets.lake.layout import INDEX, TABLES
-from squer_assets.lake.packs import (
-    PACKS,
-    Generation,
-    current_generation,
-    generations,
-    read_generation,
-)
+from squer_assets.lake.packs import GRACE_SECONDS, Generation, current_generation, sweep
 from squer_assets.lake.store import Lake, scan, schema, write_parquet
 
 DUE_AT = 32  # loose commits
-GRACE_SECONDS = 3600  # a retired file stays this long, for queries that have already listed it
 SMALL_BYTES = 4 * 2**20  # a larger part is left as it is
 PACK_BYTES, PACK_ROWS = 32 * 2**20, 1_500_000  # a pack is put together in memory
 PACK_PARTS = 2_000  # loose parts taken at a time
@@ -35,7 +28,7 @@ def tidy(lake: Lake) -> None:
         suppress(BlockingIOError),
         locked(lake.work / "compaction.lock", wait=False),
     ):
-        sweep(lake, time.time() - GRACE_SECONDS)
+        sweep(lake.root, time.time() - GRACE_SECONDS)
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
             _pack(lake)
             connect(lake.root.parent).close()
@@ -45,7 +38,7 @@ def compact(lake: Lake) -> int:
     """Pack every small part. Returns how many there were."""
     lake.create()
     with lake.in_use(), locked(lake.work / "compaction.lock"):
-        sweep(lake, time.time() - GRACE_SECONDS)
+        sweep(lake.root, time.time() - GRACE_SECONDS)
         packed = sum(iter(lambda: _pack(lake), 0))
     connect(lake.root.parent).close()
     return packed
@@ -123,15 +116,3 @@ def _write_pack(lake: Lake, table: str, old: Generation, entries: pl.DataFrame) 
         file=pl.when(rows > 0).then(pl.lit(pack)).otherwise(pl.lit("")),
         offset=rows.cum_sum() - rows,
     )
-
-
-def sweep(lake: Lake, before: float) -> None:
-    """Delete the files that were retired before that time. The caller holds the lock."""
-    published = (read_generation(path) for path in generations(lake.root))
-    if expired := next((each for each in published if each.published_at <= before), None):
-        for name in expired.retired:
-            (lake.root / name).unlink(missing_ok=True)
-    unpublished = f"{current_generation(lake.root).number + 1:08}.parquet"
-    for name in (".*.tmp", unpublished):  # what a compaction that was killed has left
-        for path in lake.root.glob(f"*/{PACKS}/{name}"):
-            path.unlink()

@@ -1,15 +1,15 @@
 """Take cases' text out of the lake's files. Rows keep their ids, their numbers and their order."""
 
 import json
-import time
+import math
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import polars as pl
 
-from squer_assets.files import replacing
-from squer_assets.lake.compaction import sweep
+from squer_assets.files import locked, replacing
 from squer_assets.lake.layout import TABLES
+from squer_assets.lake.packs import sweep
 from squer_assets.lake.store import Lake, scan, write_parquet
 
 TEXT_COLUMNS = {
@@ -23,7 +23,8 @@ _ID_AT = ',"case_id":'  # a quote inside text is escaped, so this is the line's 
 
 def drop_leftovers(lake: Lake) -> None:
     """Retired files and killed processes' scratch files hold copies too."""
-    sweep(lake, time.time())
+    with locked(lake.work / "compaction.lock"):
+        sweep(lake.root, math.inf)
     for scratch in lake.root.glob("*/**/.*.tmp"):
         scratch.unlink(missing_ok=True)
 

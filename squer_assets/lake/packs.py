@@ -5,11 +5,12 @@ N: packs/N.parquet says where each packed part lies, and packs/N.json which file
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 PACKS = "-packs"  # no suite can have this name
+GRACE_SECONDS = 600  # a retired file stays this long, for queries that have already listed it
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,20 @@ def generations(lake: Path) -> list[Path]:
 def current_generation(lake: Path) -> Generation:
     found = generations(lake)
     return read_generation(found[0]) if found else Generation(0, 0, frozenset())
+
+
+def sweep(lake: Path, before: float) -> None:
+    """Delete the files that were retired before that time. The caller holds compaction's lock."""
+    due = (path for path in generations(lake) if path.stat().st_mtime <= before)
+    expired = next(map(read_generation, due), None)
+    # The generation before it goes last, and so shows whether this has been done.
+    if (
+        expired
+        and (last := lake / replace(expired, number=expired.number - 1).file("json")).exists()
+    ):
+        for path in sorted((lake / name for name in expired.retired), key=last.__eq__):
+            path.unlink(missing_ok=True)
+    unpublished = f"{current_generation(lake).number + 1:08}.parquet"
+    for name in (".*.tmp", unpublished):  # what a compaction that was killed has left
+        for path in lake.glob(f"*/{PACKS}/{name}"):
+            path.unlink()

@@ -148,7 +148,14 @@ class Lake:
         return self.read(table, suite, parts).collect().to_dicts()
 
     def write(
-        self, table: str, suite: str, part: str, rows: pl.LazyFrame | list[Row], /, **constants: Any
+        self,
+        table: str,
+        suite: str,
+        part: str,
+        rows: pl.LazyFrame | list[Row],
+        group_rows: int = 50_000,
+        /,
+        **constants: Any,
     ) -> None:
         """Store `rows`. The table's other columns come from `constants`, or are null."""
         self.create()
@@ -162,7 +169,9 @@ class Lake:
             for name, kind in schema(TABLES[table]).items()
         ]
         write_parquet(
-            self.path(table, suite, part), rows.with_columns(columns).select(*TABLES[table])
+            self.path(table, suite, part),
+            rows.with_columns(columns).select(*TABLES[table]),
+            group_rows,
         )
 
     def append(self, table: str, row: Row) -> None:

@@ -163,7 +163,8 @@ def freeze(lake: Lake, eval_set: EvalSet) -> None:
         if eval_set.unreferenced:
             return
         if not lake.has("cases", suite.name, eval_set.part):
-            lake.write("cases", suite.name, eval_set.part, snapshot_rows(cases), **identity)
+            rows = snapshot_rows(cases)
+            lake.write("cases", suite.name, eval_set.part, rows, cases.at_a_time, **identity)
         if newest_snapshot(lake, suite.name, eval_set.version, eval_set.hash) != eval_set.part:
             entry = {"suite": suite.name, "cases_part": eval_set.part, **identity}
             lake.append("snapshots", {**entry, "created_at": datetime.now(UTC)})

@@ -16,7 +16,6 @@ ANSWER_COLUMNS = (
     *("latency_ms", "input_tokens", "output_tokens", "cost_usd"),
 )
 SCORE_COLUMNS = ("value", "status", "reason", "metric_version", "judge_model")
-_LINES = 50_000
 
 
 def _members(*columns: str | pl.Expr) -> pl.Expr:
@@ -37,13 +36,10 @@ def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
         + '":'
         + pl.struct(*SCORE_COLUMNS).struct.json_encode()
     )
+    step = subject.cases.at_a_time
     with path.open("wb") as file:
-        for start in range(
-            0, outputs_of(subject, attempt).select(pl.len()).collect().item(), _LINES
-        ):
-            answers = with_rows(
-                subject, outputs_of(subject, attempt).slice(start, _LINES)
-            ).collect()
+        for start in range(0, outputs_of(subject, attempt).select(pl.len()).collect().item(), step):
+            answers = with_rows(subject, outputs_of(subject, attempt).slice(start, step)).collect()
             scored = (
                 scores.join(answers.lazy().select(_KEY), on=_KEY, how="semi", maintain_order="left")
                 .group_by(_KEY)

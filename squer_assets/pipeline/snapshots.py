@@ -34,7 +34,8 @@ def snapshot_rows(cases: Cases) -> pl.LazyFrame:
     """Text is stored as text, and `json_columns` names the roles that hold anything else."""
     roles = [role for role in TEXT_ROLES if role in cases.cells.columns]
     flags = [pl.when(~pl.col(role).str.starts_with('"')).then(pl.lit(role)) for role in roles]
-    return cases.cells.lazy().select(
+    pieces = [piece.lazy() for piece in cases.cells.iter_slices(cases.at_a_time)]
+    return pl.concat(pieces or [cases.cells.lazy()], parallel=False).select(
         case_id=text_in(pl.col("id")),
         fields=extra_fields(cases),
         json_columns=pl.concat_list(flags).list.drop_nulls() if flags else None,

@@ -16,6 +16,7 @@ from squer_assets.project.cells import is_blank as is_blank
 from squer_assets.project.tables import Table
 from squer_assets.yamlfile import label
 
+_STEP_BYTES = 2**25
 ROLES = ("id", "input", "reference", "context")
 
 
@@ -27,6 +28,15 @@ class Cases:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def bytes_each(self) -> int:
+        return int(self.cells.estimated_size()) // max(len(self), 1) + 1
+
+    @property
+    def at_a_time(self) -> int:
+        """How many of them to copy in one step."""
+        return max(1, min(50_000, _STEP_BYTES // self.bytes_each))
 
     def take(self, rows: pl.Series) -> "Cases":
         return replace(self, ids=self.ids.gather(rows), cells=self.cells[rows])

@@ -58,9 +58,8 @@ def case_grid(runs: list[Run], comparisons: list[Comparison]) -> tuple[str, int]
         pl.col("errors"),
         pl.any_horizontal(move > 1 for move in moves),
     ]
-    chosen = (
-        grid.sort(*urgency, "row", descending=[True, True, True, False]).head(MAX_CASES).collect()
-    )
+    most = min(MAX_CASES, 2 * MAX_BYTES // min(cases.bytes_each, MAX_TEXT))  # that could fit
+    chosen = grid.sort(*urgency, "row", descending=[True, True, True, False]).head(most).collect()
     texts = {
         role: _cut(pl.lit(as_text(cases.cells[role].gather(chosen["row"]))))
         for role in ("input", "context", "reference")
