@@ -41,10 +41,10 @@ def bumped(
     suite = project.suite(name)
     if suite.spec.logs:
         return None
-    runs, rubrics = Runs(project, suite), project.rubrics_among(project.metrics(suite))
+    rubrics = project.rubrics_among(project.metrics(suite))
     version = suite.spec.version
     state = " ".join([version, *(f"{rubric.name}@{rubric.spec.version}" for rubric in rubrics)])
-    if launched == state or not runs.last():
+    if launched == state or not (runs := Runs(project, suite)).last():
         return None
     highest = max(map(parts, runs.table["dataset_version"].unique()))
     is_rescoring = parts(version) == highest and bool(rubrics)
@@ -65,7 +65,7 @@ def bumped(
         ):
             return None
     elif parts(version) <= highest:
-        return None
+        return state, [], False  # so the next tick need not read the lake
     versioned: list[Suite | RubricFile] = [suite, *rubrics]
     for item in versioned:
         if item.spec.version not in read_lock_file(item.lock_path):
@@ -117,7 +117,8 @@ def version_bump_sensor(root: Path, job_name: str) -> dg.SensorDefinition:
                     )
         register(context.instance, cells)
         if not requests:
-            return dg.SensorResult(skip_reason="\n".join(skipped) or "No new version.")
+            reason = "\n".join(skipped) or "No new version."
+            return dg.SensorResult(skip_reason=reason, cursor=json.dumps(launched))
         for reason in skipped:
             context.log.warning(reason)
         return dg.SensorResult(run_requests=requests, cursor=json.dumps(launched))
