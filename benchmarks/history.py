@@ -1,6 +1,6 @@
 """Queries and a new run on a lake with years of history: 5,000 runs and 50 million scores.
 
-Each suite's first run is real. The others are copies under new ids and times, written part by
+The first run is real. The others are copies under new ids and times, written part by
 part as runs write them, with the compaction that each run ends with.
 """
 
@@ -101,10 +101,12 @@ def time_queries(root: Path) -> None:
 
 
 def time_new_run(root: Path, turn: int) -> float:
-    with (root / "datasets/suite0.yaml").open("r+") as file:
-        suite = json.load(file) | {"system": f"Turn {turn}."}
-        file.seek(0)
-        json.dump(suite, file)
+    """A new version and prompt. With history, the run is also compared with the previous one."""
+    path, changes = (
+        root / "datasets/suite0.yaml",
+        {"version": f"1.{turn + 1}.0", "system": f"Turn {turn}."},
+    )
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return timed([SQUER, "run"], root).seconds
 
 
@@ -116,7 +118,7 @@ def main(folder: Path) -> None:
         add_history(full)
         time_queries(full)
         pairs = []
-        for turn in range(3):
+        for turn in range(5):
             shutil.rmtree(empty, ignore_errors=True)
             new_project(empty, url)
             pairs.append([time_new_run(root, turn) for root in (empty, full)])

@@ -4,24 +4,27 @@ with pairs as (
     where is_current and slice = 'all' and kind <> 'file' and not contains(metric, '.')
 ),
 
-by_case as (
-    select suite, run_id, metric, case_id, dataset_version, dataset_hash, avg(value) as value
-    from {{ ref('scores') }}
-    where status = 'ok'
-        and run_id in (select unnest([run_id, baseline_run_id]) from pairs)
-    group by all
+sides as (
+    select *, unnest([run_id, baseline_run_id]) as scored_run, unnest([true, false]) as is_new
+    from pairs
 ),
 
 flips as (
-    select pairs.*, new.case_id, old.value as baseline_value, new.value,
-        new.dataset_version, new.dataset_hash,
-        old.dataset_version as old_version, old.dataset_hash as old_hash
-    from pairs
-    join by_case as new using (suite, run_id, metric)
-    join by_case as old
-        on old.suite = pairs.suite and old.run_id = pairs.baseline_run_id
-        and old.metric = pairs.metric and old.case_id = new.case_id
-    where new.value in (0, 1) and old.value = 1 - new.value
+    select
+        sides.suite, sides.model, kind, baseline_model, sides.metric, direction,
+        sides.run_id, baseline_run_id, case_id,
+        avg(scores.value) filter (is_new) as value,
+        avg(scores.value) filter (not is_new) as baseline_value,
+        any_value(dataset_version) filter (is_new) as dataset_version,
+        any_value(dataset_hash) filter (is_new) as dataset_hash,
+        any_value(dataset_version) filter (not is_new) as old_version,
+        any_value(dataset_hash) filter (not is_new) as old_hash
+    from sides
+    join {{ ref('scores') }} as scores
+        on scores.suite = sides.suite and scores.run_id = sides.scored_run
+        and scores.metric = sides.metric
+    where scores.status = 'ok'
+    group by all
 ),
 
 -- An edited case is another question, so its score did not flip.
@@ -38,6 +41,7 @@ unedited as (
         on was.suite = flips.suite and was.dataset_version = flips.old_version
         and was.dataset_hash = flips.old_hash and was.case_id = flips.case_id
         and was.content = now.content
+    where (value, baseline_value) in ((0, 1), (1, 0))
 )
 
 select

@@ -39,7 +39,10 @@ class SchemaTest:
         self, connection: duckdb.DuckDBPyConnection, model: str, scope: dict[str, list[str]]
     ) -> int:
         """The failing rows, among those that have the values in `scope`."""
-        among = (f"{name} in ({', '.join('?' * len(own))})" for name, own in scope.items())
+        among = (  # DuckDB carries `=` across joins, and not `in`
+            f"{name} = ?" if len(own) == 1 else f"{name} in ({', '.join('?' * len(own))})"
+            for name, own in scope.items()
+        )
         rows = f"select * from {quoted(model)} where {' and '.join(['true', *among])}"
         query = f"with tested as ({rows}) select count(*) from ({self.failures})"
         values = [*chain(*scope.values()), *self.values]
