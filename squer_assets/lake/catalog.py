@@ -9,10 +9,17 @@ from pathlib import Path
 
 import duckdb
 
-from squer_assets.files import locked, replacing
+from squer_assets.files import replacing
 from squer_assets.hashing import digest
 from squer_assets.lake.layout import FOLDER, TABLES, check_format
-from squer_assets.lake.packs import GRACE_SECONDS, PACKS, Generation, current_generation, sweep
+from squer_assets.lake.packs import (
+    GRACE_SECONDS,
+    PACKS,
+    Generation,
+    compaction_lock,
+    current_generation,
+    sweep,
+)
 from squer_assets.lake.sql_models import SqlModels
 from squer_assets.starter import project_root
 
@@ -95,7 +102,7 @@ def connect(project: Path | str = ".") -> duckdb.DuckDBPyConnection:
         from squer_assets.lake.store import Lake  # Polars is slow to import, and rarely needed here
 
         Lake(root).create()
-    with suppress(OSError), locked(lake / "work" / "compaction.lock", wait=False):
+    with suppress(OSError), compaction_lock(lake, wait=False):
         sweep(lake, time.time() - GRACE_SECONDS)  # listing retired files slows each query
     generation = current_generation(lake)
     sources = {table: _source(lake, table, generation) for table in TABLES}

@@ -8,10 +8,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from squer_assets.files import locked, write_text
+from squer_assets.files import write_text
 from squer_assets.lake.catalog import connect
 from squer_assets.lake.layout import INDEX, TABLES
-from squer_assets.lake.packs import GRACE_SECONDS, Generation, current_generation, sweep
+from squer_assets.lake.packs import (
+    GRACE_SECONDS,
+    Generation,
+    compaction_lock,
+    current_generation,
+    sweep,
+)
 from squer_assets.lake.store import Lake, scan, schema, write_parquet
 
 DUE_AT = 32  # loose commits
@@ -26,7 +32,7 @@ def tidy(lake: Lake) -> None:
     with (
         lake.in_use(),
         suppress(BlockingIOError),
-        locked(lake.work / "compaction.lock", wait=False),
+        compaction_lock(lake.root, wait=False),
     ):
         sweep(lake.root, time.time() - GRACE_SECONDS)
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
@@ -37,7 +43,7 @@ def tidy(lake: Lake) -> None:
 def compact(lake: Lake) -> int:
     """Pack every small part. Returns how many there were."""
     lake.create()
-    with lake.in_use(), locked(lake.work / "compaction.lock"):
+    with lake.in_use(), compaction_lock(lake.root):
         sweep(lake.root, time.time() - GRACE_SECONDS)
         packed = sum(iter(lambda: _pack(lake), 0))
     connect(lake.root.parent).close()

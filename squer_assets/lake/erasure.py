@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
-from squer_assets.files import locked, replacing
+from squer_assets.files import replacing
 from squer_assets.lake.layout import TABLES
-from squer_assets.lake.packs import sweep
+from squer_assets.lake.packs import compaction_lock, sweep
 from squer_assets.lake.store import Lake, scan, write_parquet
 
 TEXT_COLUMNS = {
@@ -23,7 +23,7 @@ _ID_AT = ',"case_id":'  # a quote inside text is escaped, so this is the line's 
 
 def drop_leftovers(lake: Lake) -> None:
     """Retired files and killed processes' scratch files hold copies too."""
-    with locked(lake.work / "compaction.lock"):
+    with compaction_lock(lake.root):
         sweep(lake.root, math.inf)
     for scratch in lake.root.glob("*/**/.*.tmp"):
         scratch.unlink(missing_ok=True)

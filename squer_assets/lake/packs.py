@@ -5,9 +5,12 @@ N: packs/N.parquet says where each packed part lies, and packs/N.json which file
 """
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+
+from squer_assets.files import locked
 
 PACKS = "-packs"  # no suite can have this name
 GRACE_SECONDS = 600  # a retired file stays this long, for queries that have already listed it
@@ -49,8 +52,12 @@ def current_generation(lake: Path) -> Generation:
     return read_generation(found[0]) if found else Generation(0, 0, frozenset())
 
 
+def compaction_lock(lake: Path, *, wait: bool = True) -> AbstractContextManager[None]:
+    return locked(lake / "work" / "compaction.lock", wait=wait)
+
+
 def sweep(lake: Path, before: float) -> None:
-    """Delete the files that were retired before that time. The caller holds compaction's lock."""
+    """Delete the files that were retired before that time. The caller holds `compaction_lock`."""
     due = (path for path in generations(lake) if path.stat().st_mtime <= before)
     expired = next(map(read_generation, due), None)
     # The generation before it goes last, and so shows whether this has been done.

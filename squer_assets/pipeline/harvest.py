@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
-from squer_assets.files import write_text
+from squer_assets.files import append_lines
 from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.snapshots import json_object, stored_cases
 from squer_assets.project import Project
@@ -72,9 +72,7 @@ def harvest(
             break
     if len(chosen):
         members = {name: pl.nth(place) for place, name in enumerate(chosen.columns)}
-        path, lines = target.harvested_path, chosen.select(json_object(members)).to_series()
-        before = path.read_text(encoding="utf-8").rstrip("\n") + "\n" if path.exists() else ""
-        write_text(path, before + "\n".join(lines) + "\n")
+        append_lines(target.harvested_path, chosen.select(json_object(members)).to_series())
     return chosen
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from squer_assets.errors import SquerError
-from squer_assets.files import write_text
+from squer_assets.files import append_lines
 from squer_assets.pipeline.asking import Asker, Progress
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.eval_sets import EvalSet, load_eval_set
@@ -67,10 +67,8 @@ def write_references(
                 keys, answers.select("output", "status", "model_version").rows(), strict=True
             )
         }
-        path = references_path(cell.suite)
-        before = path.read_text(encoding="utf-8").rstrip("\n") + "\n" if path.exists() else ""
         if lines:
-            write_text(path, before + "\n".join(lines.values()) + "\n")
+            append_lines(references_path(cell.suite), lines.values())
     if missing := len(due) - len(answers):
         cause = asked.stop or next(iter(asked.failures.values()))[0]
         raise SquerError(f"{cell.model} has {missing:,} references left to write: {cause}")
