@@ -87,6 +87,13 @@ def test_a_budget_is_used_and_not_exceeded(project, service, params):
     assert len(service.requests) == 200
 
 
+def test_a_small_budget_is_used_while_few_answers_are_known(project, service):
+    project.models(m=service.model(prices=PRICES))
+    project.suite(numbered(30))
+    project.run(budget_usd=0.1, status=3)
+    assert len(service.requests) == 15  # the next would have to fit twice its answer in $0.01
+
+
 def test_replies_without_usage_count_at_their_worst(project, service):
     service.reply = lambda seen: echo(seen, usage=None)
     project.models(m=service.model(prices=PRICES, params={"max_tokens": 100}))

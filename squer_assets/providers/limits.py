@@ -19,6 +19,8 @@ from squer_assets.providers.base import Provider, Reply, Request
 from squer_assets.providers.failures import Lost, RateLimited, Stop, Unreachable
 from squer_assets.providers.prices import Usage
 
+MARGIN = 2
+
 
 class CapReached(Stop):
     """The budget or the number of calls is used up."""
@@ -75,14 +77,13 @@ class Budget:
         self.lock: IO[str] | None = None
         caps.ledger.parent.mkdir(parents=True, exist_ok=True)
 
-    def worst_cost(self, request: Request) -> float | None:
-        """Without a token cap: a multiple of the longest answer so far, and None before any."""
+    def worst_cost(self, request: Request, margin: float) -> float | None:
+        """Without a token cap: `margin` times the longest answer so far, and None before any."""
         cap = self.provider.token_cap
         if self.dollars == math.inf:
             return 0.0
         if not self.answers and not (cap and self.is_priced):
             return None
-        margin = 2 + 32 / max(self.answers, 1)
         usage = Usage(prompt_bytes(self.provider, request), cap or int(self.longest * margin))
         cost = self.provider.price(usage)
         if cost is None:  # the provider may report its own costs
@@ -112,7 +113,7 @@ class Budget:
 
     async def reserve(self, request: Request) -> float:
         deadline = time.monotonic() + (self.provider.timeout or 600)  # a batch holds for hours
-        while (held := self.try_reserve(self.worst_cost(request))) is None:
+        while (held := self._try_request(request)) is None:
             if time.monotonic() > deadline:
                 raise CapReached("what is left of the budget is held by another cell's calls")
             await asyncio.sleep(0.005)
@@ -143,6 +144,15 @@ class Budget:
                 self.lock = None
             if not book[3]:
                 self.lock_path.unlink(missing_ok=True)
+
+    def _try_request(self, request: Request) -> float | None:
+        """While few answers are known, a wide margin keeps few calls in flight. It must not end
+        the run: with none in flight, the plain margin is enough."""
+        wide = MARGIN + 32 / max(self.answers, 1)
+        try:
+            return self.try_reserve(self.worst_cost(request, wide))
+        except CapReached:
+            return self.try_reserve(self.worst_cost(request, MARGIN))
 
     def _are_holders_dead(self) -> bool:
         try:
