@@ -1,5 +1,6 @@
 """A classifier's decisions at a threshold, and its ranking of cases over all thresholds."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, Literal, Self
 
@@ -17,22 +18,15 @@ from squer_assets.metrics.predictions import (
 from squer_assets.stats.resampling import Floats
 
 CURVE_POINTS = 2_000
+IN_CACHE = 2**15  # weights swept at a time: a whole block of resamples is several times slower
 TOO_FEW = "too few cases of each label to fit on the other folds"
-
-
-def swept(scores: Floats, truths: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each distinct score from the top, with the positives and negatives at or above it."""
-    order = np.argsort(-scores, kind="stable")
-    ranked, weights = scores[order], weights[:, order]
-    ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
-    hits = np.cumsum(weights * truths[order], axis=1)[:, ends]
-    return ranked[ends], hits, np.cumsum(weights, axis=1)[:, ends] - hits
 
 
 def curve(scores: Floats, truths: Flags) -> tuple[Floats, Floats, Floats]:
     """Thresholds from the highest, with the precision and the recall at each."""
-    thresholds, (hits,), (false,) = swept(scores, truths.astype(float), np.ones((1, len(scores))))
-    return thresholds, hits / (hits + false), hits / max(hits[-1], 1)
+    negated, step = np.unique(-scores, return_inverse=True)
+    hits = np.bincount(step, truths).cumsum()
+    return -negated, hits / np.bincount(step).cumsum(), hits / max(hits[-1], 1)
 
 
 class Deciding(Classifying):
@@ -185,6 +179,20 @@ class Ranked(Classifying):
             tables={"pr_curve": [dict(zip(names, p, strict=True)) for p in points[kept].tolist()]},
         )
 
+    @abstractmethod
+    def area(self, negatives: Floats, positives: Floats) -> Floats:
+        """From each label's weight at each distinct score, the highest first."""
+
+    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
+        distinct, step = np.unique(-stats[:, 0], return_inverse=True)
+        rows, width = min(max(IN_CACHE // len(stats), 1), len(weights)), 2 * len(distinct)
+        places = step + len(distinct) * (stats[:, 1] > 0) + width * np.arange(rows)[:, None]
+        areas = []
+        for some in np.split(weights, range(rows, len(weights), rows)):
+            sums = np.bincount(places[: len(some)].ravel(), some.ravel(), len(some) * width)
+            areas.append(self.area(*sums.reshape(len(some), 2, -1).swapaxes(0, 1)))
+        return np.concatenate(areas)
+
 
 @register_metric
 class PrAuc(Ranked):
@@ -192,10 +200,10 @@ class PrAuc(Ranked):
 
     name = "pr_auc"
 
-    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
-        _, hits, false = swept(stats[:, 0], stats[:, 1], weights)
-        precision = hits / np.maximum(hits + false, 1e-300)
-        return np.asarray((np.diff(hits, prepend=0) * precision).sum(axis=1) / hits[:, -1])
+    def area(self, negatives: Floats, positives: Floats) -> Floats:
+        hits = positives.cumsum(axis=1)
+        precision = hits / (hits + negatives.cumsum(axis=1) + 1e-300)
+        return np.asarray((positives * precision).sum(axis=1) / hits[:, -1])
 
 
 @register_metric
@@ -204,8 +212,7 @@ class RocAuc(Ranked):
 
     name = "roc_auc"
 
-    def aggregate(self, stats: Floats, weights: Floats) -> Floats:
-        _, hits, false = swept(stats[:, 0], stats[:, 1], weights)
-        above = hits - np.diff(hits, prepend=0) / 2  # ties count half
-        pairs = hits[:, -1] * np.where(false[:, -1] > 1e-9, false[:, -1], np.nan)
-        return np.asarray((np.diff(false, prepend=0) * above).sum(axis=1) / pairs)
+    def area(self, negatives: Floats, positives: Floats) -> Floats:
+        hits = positives.cumsum(axis=1)
+        above = hits - positives / 2  # ties count half
+        return np.asarray((negatives * above).sum(axis=1) / (hits[:, -1] * negatives.sum(axis=1)))

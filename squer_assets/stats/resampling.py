@@ -71,7 +71,7 @@ def resampled_totals(totals: Totals, design: Design) -> Floats:
     step = max(1, _BLOCK // len(design.units))
     found = np.concatenate(
         [
-            totals(block[start : start + step, design.units] * design.weights)
+            totals(block[start : start + step].take(design.units, axis=1) * design.weights)
             for block in resamples(design.count)
             for start in range(0, len(block), step)
         ]
@@ -83,4 +83,6 @@ def swaps(design: Design) -> Iterator[NDArray[np.bool_]]:
     """Blocks of seeded coin flips, one for each unit, spread over its values."""
     generator = np.random.default_rng(0)
     for rows in _blocks(len(design.units)):
-        yield generator.integers(2, size=(rows, design.count), dtype=bool)[:, design.units]
+        yield generator.integers(2, size=(rows, design.count), dtype=bool).take(
+            design.units, axis=1
+        )
