@@ -5,6 +5,7 @@ import time
 
 import dagster as dg
 import pytest
+import sqlalchemy
 from helpers import numbered
 
 from squer_assets.defs.assets import Session
@@ -182,3 +183,19 @@ def test_the_sensor_does_not_repeat_a_function_that_the_cli_has_just_run(project
     project.run()
     assert dagster.launch(tick)[0].success
     assert project.one("select count(*) from runs") == 2
+
+
+def test_a_run_keeps_its_connections_to_dagsters_databases(served):
+    served.suite(numbered(2))
+    served.run()
+    opened = []
+
+    def count(connection, _):
+        opened.append(connection)
+
+    sqlalchemy.event.listen(sqlalchemy.Pool, "connect", count)
+    try:
+        served.run(fresh=True)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Pool, "connect", count)
+    assert 0 < len(opened) < 15

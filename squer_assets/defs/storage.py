@@ -39,6 +39,13 @@ class _KeptEngine:
 class EventLog(_KeptEngine, ConsolidatedSqliteEventLogStorage):
     _seen: tuple[int, set[tuple[str, str]]] = (0, set())
 
+    @cached_property
+    def _tables(self) -> set[str]:
+        return set(sqlalchemy.inspect(self.engine).get_table_names())
+
+    def has_table(self, table_name: str) -> bool:
+        return table_name in self._tables or super().has_table(table_name)
+
     def has_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> bool:
         """A run asks this hundreds of times, so a yes is kept for up to a second."""
         if (now := int(time.monotonic())) != self._seen[0]:
@@ -50,7 +57,10 @@ class EventLog(_KeptEngine, ConsolidatedSqliteEventLogStorage):
 
 
 class Runs(_KeptEngine, SqliteRunStorage):
-    pass
+    @classmethod
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> "Runs":
+        """The stock method makes the stock class, whatever `cls` is."""
+        return cls.from_local(inst_data=inst_data, **config_value)
 
 
 # The UI launches cells as a backfill, which Dagster's daemon looks for every 30 seconds. There is
