@@ -10,6 +10,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from squer_assets.defs.instance import open_instance
 from squer_assets.defs.job import definitions
 from squer_assets.defs.partitions import cell_key
 from squer_assets.metrics import METRICS
+from squer_assets.metrics.rubric import DEFAULT_CRITERIA
 
 Times = Iterator[tuple[str, float]]
 SIZES = (20, 5_000, 50_000)
@@ -29,6 +31,8 @@ ASSETS = ("provider_outputs", "metric_scores", "slice_tables", "run_manifests", 
 COMMANDS = """init --from cases.jsonl|plan|run|run|diff|report -o page.html|explain news 7
 sql from-leaderboard|baseline save|run --against baseline.json|labels export news --metric token_f1
 bump news|monitor|harvest live news --no-bump|verify|compact|purge --yes --where case_id='7'"""
+JUDGED = ("rubric", "pairwise", "faithfulness", "context_precision", "answer_relevance")
+HEAVY = ("pass_at_k", "bertscore", "tsr", "perplexity")
 # What each metric is given, where that is not text: see `inputs`.
 KINDS = {
     "scores": "accuracy precision recall f_beta pr_auc roc_auc ece brier",
@@ -36,9 +40,20 @@ KINDS = {
     "rankings": "ndcg recall_at_k precision_at_k mrr map",
     "traces": "tool_selection argument_correctness step_efficiency task_success pass_hat_k",
     "choices": "multiple_choice",
+    "judged": " ".join(JUDGED),
+    "code": "pass_at_k",
 }
-NOT_OURS = "pass_at_k rubric pairwise faithfulness context_precision answer_relevance"
-SETTINGS = {"regex": {"pattern": r"\d{4}"}, "pass_hat_k": {"k": 1}}
+SETTINGS = {
+    "regex": {"pattern": r"\d{4}"},
+    "pass_hat_k": {"k": 1},
+    "perplexity": {"model": "distilbert/distilgpt2"},
+    **{name: {"judge": "judge"} for name in JUDGED},
+}
+# The mock server echoes this from the prompt, and every judge finds its keys in it.
+RULING = "ANSWER: " + json.dumps(
+    {"claims": ["It happened."], "verdicts": [True], "winner": "A", "score": 4}
+    | dict.fromkeys(DEFAULT_CRITERIA, 4)
+)
 
 
 def cases(size: int) -> list[dict[str, Any]]:
@@ -79,6 +94,9 @@ def inputs(metric: str, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
             "choices": {"output": draw.choice("ABC"), "reference": "A", "choices": ["x", "y", "z"]},
             "traces": {"output": "", "data": {"tool_calls": calls, "state": {"n": len(ours) % 2}}}
             | {"expected_calls": calls[:1], "expected_state": {"n": 1}},
+            "judged": {"output": f"{row['output']} {RULING}", "opponent": row["reference"]}
+            | {"input": f"Summarise story {row['id']}.", "context": f"{row['reference']} {RULING}"},
+            "code": {"output": f"def f():\n    return {ours}", "test": f"assert f() == {ours}"},
         }[kind]
 
     made = list(map(one, rows))
@@ -143,37 +161,54 @@ def assets(root: Path, rows: list[dict[str, Any]], url: str) -> Times:
             )
 
 
-def metrics(root: Path, rows: list[dict[str, Any]], url: str) -> Times:
+def one_metric(name: str, root: Path, rows: list[dict[str, Any]], url: str) -> Times:
     """Alone, and in a suite of two models, which adds its intervals and its paired tests."""
-    for metric in sorted(METRICS, key=lambda metric: metric.name):
-        name = metric.name
-        if metric.extra or name in NOT_OURS.split():
-            continue  # their time is their model's, their judge's or their sandbox's
-        given, spec = inputs(name, rows), [{name: SETTINGS.get(name, {})}]
-        columns = {
-            key: values for key, values in given.items() if key not in ("output", "reference")
-        }
-        arguments = given["output"], given.get("reference"), spec
-        yield f"Python score {name}", seconds(squer_assets.score, *arguments, **columns)
-        data = given.pop("data", [None] * len(rows))
-        answers = [{"output": o, "data": d} for o, d in zip(given.pop("output"), data, strict=True)]
-        own = [
-            {"id": i, "desk": row["desk"], "a": answers[i], "b": answers[i - (i % 5 == 0)]}
-            | {key: values[i] for key, values in given.items()}
-            for i, row in enumerate(rows)
-        ]
-        write_project(root / name, own, url)
-        suite = {"version": "1.0.0", "cases": "../cases.jsonl", "models": ["a", "b"]}
-        (root / name / "datasets/news.yaml").write_text(
+    given, spec = inputs(name, rows), [{name: SETTINGS.get(name, {})}]
+    columns = {key: values for key, values in given.items() if key not in ("output", "reference")}
+    arguments = given["output"], given.get("reference"), spec
+    data = given.pop("data", [None] * len(rows))
+    answers = [{"output": o, "data": d} for o, d in zip(given.pop("output"), data, strict=True)]
+    own = [
+        {"id": i, "desk": row["desk"], "a": answers[i], "b": answers[i - (i % 5 == 0)]}
+        | {key: values[i] for key, values in given.items() if key != "opponent"}
+        for i, row in enumerate(rows)
+    ]
+    suite = {"version": "1.0.0", "cases": "../cases.jsonl", "models": ["a", "b"]}
+    models = {model: {"provider": "recorded", "column": model} for model in "ab"}
+    models["judge"] = {"provider": "openai", "model": "m", "base_url": url}
+    for folder in (root / "alone", root / "suite"):  # apart, or one would reuse the other's calls
+        write_project(folder, own, url)
+        (folder / "providers/models.yaml").write_text(json.dumps(models))
+        (folder / "datasets/news.yaml").write_text(
             json.dumps(suite | {"metrics": spec, "slices": ["desk"]})
         )
-        models = {model: {"provider": "recorded", "column": model} for model in "ab"}
-        (root / name / "providers/models.yaml").write_text(json.dumps(models))
-        yield f"suite {name}", seconds(squer_assets.run, project=root / name)
+    with chdir(root / "alone"):
+        yield f"Python score {name}", seconds(squer_assets.score, *arguments, **columns)
+    started = time.perf_counter()
+    assert squer_assets.run(project=root / "suite").exit_code == 0, name
+    yield f"suite {name}", time.perf_counter() - started
+
+
+def metrics(root: Path, rows: list[dict[str, Any]], url: str) -> Times:
+    for name in sorted(m.name for m in METRICS if not m.extra and m.name not in HEAVY + JUDGED):
+        yield from one_metric(name, root / name, rows, url)
+
+
+def judged(root: Path, rows: list[dict[str, Any]], url: str) -> Times:
+    for name in JUDGED:
+        yield from one_metric(name, root / name, rows, url)
+
+
+def heavy(root: Path, rows: list[dict[str, Any]], url: str) -> Times:
+    """On a hundredth of the cases, and 20 at least: each costs a process or a network's pass."""
+    few = rows[: max(len(rows) // 100, 20)]
+    for name in HEAVY:
+        for label, taken in one_metric(name, root / name, few, url):
+            yield f"{label}, on {len(few)}", taken
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (commands, assets, metrics)}
+    groups = {group.__name__: group for group in (commands, assets, metrics, judged, heavy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
