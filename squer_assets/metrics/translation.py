@@ -1,7 +1,7 @@
 """BLEU and chrF on sacreBLEU, and METEOR on NLTK."""
 
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -18,10 +18,9 @@ from squer_assets.metrics.text import porter_stem, words_and_marks
 from squer_assets.stats.resampling import Floats
 
 
-def _lists(tokens: Iterable[list[str]]) -> pl.Series:
+def _lists(spaced: Iterable[str]) -> pl.Series:
     """Polars takes lists slowly, and splits text quickly. No token holds a space."""
-    joined = pl.Series([" ".join(own) for own in tokens], dtype=pl.String)
-    return joined.str.extract_all("[^ ]+")
+    return pl.Series(list(spaced), dtype=pl.String).str.split(" ").list.filter(pl.element() != "")
 
 
 class Sacre(Metric):
@@ -78,16 +77,21 @@ class Bleu(Sacre):
 
         return BLEU(self.lowercase, force=True, tokenize=tokenize, effective_order=sentence)
 
+    @cached_property
+    def _word_tokens(self) -> Callable[[str], str]:
+        """No rule of 13a reaches across a space, so each word is tokenized once."""
+        return lru_cache(2**18)(self.scorer("13a", sentence=True).tokenizer)
+
     def compute(self, batch: Batch) -> Scores:
         kinds = self.tokenizers(batch.references)
         scorers = {kind: self.scorer(kind, sentence=True) for kind in set(kinds)}
+        by_word = self._word_tokens
 
-        def tokens(kind: str, text: str) -> list[str]:
-            """13a treats each word alone, but for these two marks, and so its cache can serve."""
+        def tokens(kind: str, text: str) -> str:
             text = (text.lower() if self.lowercase else text).rstrip()
-            is_by_word = kind == "13a" and "-\n" not in text and "<skipped>" not in text
-            pieces = text.split() if is_by_word else [text]
-            return " ".join(map(scorers[kind].tokenizer, pieces)).split()
+            if kind == "13a":
+                return " ".join(map(by_word, text.split(" ")))
+            return " ".join(scorers[kind].tokenizer(text).split())
 
         sides = batch.outputs, [references[0] for references in batch.references]
         pairs = TokenPairs.of_words(*(_lists(map(tokens, kinds, texts)) for texts in sides))
@@ -132,7 +136,7 @@ class Chrf(Sacre):
         orders = [(letters, n) for n in range(1, scorer.char_order + 1)]
         if self.word_order:
             words = TokenPairs.of_words(
-                *(_lists(map(scorer._remove_punctuation, s)) for s in sides)
+                *(_lists(map(" ".join, map(scorer._remove_punctuation, s))) for s in sides)
             )
             orders += [(words, n) for n in range(1, self.word_order + 1)]
         columns = []
