@@ -1,12 +1,16 @@
 """The assets and the sensor, in real Dagster runs."""
 
+import asyncio
 import os
+import threading
 import time
 
 import dagster as dg
 import pytest
 import sqlalchemy
-from helpers import numbered
+from dagster._core.loader import LoadingContextForTest
+from fake_service import completion
+from helpers import numbered, until
 
 from squer_assets.defs.assets import Session
 from squer_assets.defs.job import definitions
@@ -199,3 +203,24 @@ def test_a_run_keeps_its_connections_to_dagsters_databases(served):
     finally:
         sqlalchemy.event.remove(sqlalchemy.Pool, "connect", count)
     assert 0 < len(opened) < 15
+
+
+def test_the_ui_shows_the_checks_of_the_cell_that_ends_last(project, service, dagster):
+    go = threading.Event()
+    service.reply = lambda seen: go.wait(120) and completion("wrong")
+    project.models(slow=service.model(), quick={"provider": "recorded", "column": "reference"})
+    gates = [{"metric": "exact_match", "min": 0.5}]
+    project.suite(numbered(20), models=["slow", "quick"], gates=gates)
+    slow = project.start("run", "--model", "slow")
+    until(lambda: service.requests)
+    assert dagster.materialize(cell=("qa@1.0.0", "quick")).success
+    go.set()
+    slow.communicate()
+    assert slow.returncode == 1
+
+    key = dg.AssetCheckKey(dg.AssetKey("comparisons"), "gates")
+    shown = dagster.instance.get_latest_asset_check_evaluation_record(key)
+    assert not shown.evaluation.passed
+    assert asyncio.run(
+        shown.targets_latest_materialization(LoadingContextForTest(dagster.instance))
+    )

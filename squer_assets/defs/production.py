@@ -12,6 +12,7 @@ from pydantic import Field
 
 from squer_assets import text
 from squer_assets.defs import metadata
+from squer_assets.defs.checks import reported
 from squer_assets.defs.loading import COMMAND_TAG, ledger_of, unattended_caps
 from squer_assets.errors import InputError, SquerError, explain
 from squer_assets.hashing import digest
@@ -57,7 +58,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     flagged = [row for row in rows if row["verdict"] != "steady"]
     found = text.markdown(*drift_table(flagged)) if flagged else "Steady." if rows else _UNTESTED
     is_worse = any(row["verdict"] == "worse" for row in flagged)
-    yield dg.AssetCheckResult(
+    result = dg.AssetCheckResult(
         check_name="drift",
         passed=not flagged,
         severity=dg.AssetCheckSeverity.ERROR if is_worse else dg.AssetCheckSeverity.WARN,
@@ -67,6 +68,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
             "found": dg.MetadataValue.md(found),
         },
     )
+    yield from reported(context, [result])
     tidy(traffic.lake)
     connect(session.root).close()  # so that the catalog is there for any client
     if entry and entry["n_judge_errors"]:

@@ -6,13 +6,14 @@ from typing import Any
 import dagster as dg
 
 from squer_assets.defs import metadata
+from squer_assets.defs.checks import reported
 from squer_assets.defs.partitions import cell_key
 from squer_assets.errors import SquerError
 from squer_assets.hashing import digest
 from squer_assets.pipeline.agreement import agreement, is_low, is_old
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.runs import Runs
-from squer_assets.pipeline.verdict import Gating, judge
+from squer_assets.pipeline.verdict import Gating, Verdict, judge
 from squer_assets.report import ci
 from squer_assets.report.agreement import agreement_lines
 from squer_assets.report.verdicts import findings, outcome
@@ -30,7 +31,8 @@ def verdict_results(
     others = (runs.last(model=m, **run.version) for m in cell.suite.spec.models if m != cell.model)
     found = [judge(each, gating) for each in (run, *filter(None, others))]
     if dg.AssetKey("comparisons") in context.selected_asset_keys:
-        for verdict in found if cell.model == cell.suite.spec.baseline_model else found[:1]:
+        # Its own comes last: the UI shows only the checks of an asset's latest materialization.
+        for verdict in found[::-1] if cell.model == cell.suite.spec.baseline_model else found[:1]:
             facts = metadata.verdict_facts(verdict)
             content = digest(
                 [
@@ -53,6 +55,10 @@ def verdict_results(
                     )
                 )
     checks = {key.name for key in context.selected_asset_check_keys}
+    yield from reported(context, list(_checks(checks, cell, found)))
+
+
+def _checks(checks: set[str], cell: Cell, found: list[Verdict]) -> Iterator[dg.AssetCheckResult]:
     if "regressions" in checks:
         worse = {
             verdict.run.model: "; ".join(findings(c, brief=True))
@@ -78,7 +84,8 @@ def verdict_results(
             | {v.run.model: dg.MetadataValue.md(ci.gates_markdown(v)) for v in gated},
         )
     if "judge_agreement" in checks:
-        rows = agreement(runs.current(**run.version))
+        run = found[0].run
+        rows = agreement(run.runs.current(**run.version))
         is_failed = any(map(is_low, rows))
         yield dg.AssetCheckResult(
             asset_key="comparisons",
