@@ -3,18 +3,26 @@
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from itertools import pairwise
 
 import pytest
-from fake_service import FakeService, echo, failure
+from clock import Clock
+from fake_service import echo, failure
 from helpers import numbered, until
 
 from squer_assets.defs.instance import open_instance
 from squer_assets.providers.failures import retry_after
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 def test_three_kinds_of_fault_leave_the_true_score(project, mock):
@@ -46,39 +54,56 @@ def test_forms_of_retry_after():
     assert retry_after({"retry-after": "soon"}) is retry_after({}) is None
 
 
-def test_a_rate_limit_is_found_without_tuning(project, mock):
-    server = mock("--rps", 200)
-    project.models(m=server.model())
-    project.suite(numbered(1200))
-    project.run()
-    assert 0 < server.stats["rate_limited"] < 0.06 * server.stats["requests"]
-
-
-def test_a_limit_on_concurrency_is_found_too(served, service):
-    slots = threading.Semaphore(3)
+def test_a_rate_limit_is_found_without_tuning(served, service, clock):
+    lock, bucket = threading.Lock(), {"left": 200, "at": clock.now}
 
     def reply(seen):
-        if not slots.acquire(blocking=False):
-            return failure(429)
-        time.sleep(0.02)
-        slots.release()
-        return echo(seen)
+        """200 a second, and as many at once."""
+        with lock:
+            left = min(200, bucket["left"] + (clock.now - bucket["at"]) * 200)
+            bucket.update(left=left - (left >= 1), at=clock.now)
+        return echo(seen) if left >= 1 else failure(429, Retry_After=1)
+
+    service.reply, started = reply, clock.now
+    served.suite(numbered(1200))
+    served.run()
+    assert 1200 < len(service.requests) < 1200 * 1.06
+    assert clock.now - started < 8
+
+
+def test_a_limit_on_concurrency_is_found_too(served, service, clock):
+    lock, busy_until = threading.Lock(), [0, 0, 0]
+
+    def reply(seen):
+        with lock:
+            busy_until.sort()
+            if busy_until[0] > clock.now:
+                return failure(429)
+            busy_until[0] = clock.now + 0.02
+        return 200, echo(seen), {"Takes": 0.021}
 
     service.reply = reply
     served.suite(numbered(150))
     served.run()
-    assert len(service.requests) < 150 * 1.5
+    assert 150 < len(service.requests) < 150 * 1.5
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 1200}, {"tokens_per_minute": 18_000}])
 @pytest.mark.large
 def test_cells_on_one_endpoint_share_a_stated_limit(project, service, limit):
-    moments = []
-    service.reply = lambda seen: moments.append(time.monotonic()) or echo(seen)
-    project.models(m=service.model(**limit), n=service.model(model="n", **limit))
+    moments, both = [], threading.Barrier(2, timeout=120)
+
+    def reply(seen):
+        moments.append(time.monotonic())
+        if len(moments) <= 2:  # each cell's first, so the other 38 get their turns after these
+            both.wait()
+        return echo(seen)
+
+    service.reply = reply
+    project.models(**{m: service.model(model=m, concurrency=1, **limit) for m in "mn"})
     project.suite(numbered(20), models=["m", "n"])
     project.cli("run")
-    assert max(moments) - min(moments) > 0.8 * 39 / 20
+    assert max(moments) - moments[1] > 36 / 20
 
 
 @pytest.mark.parametrize(
@@ -94,7 +119,7 @@ def test_cells_on_one_endpoint_share_a_stated_limit(project, service, limit):
         ((307, b"", {"Location": "/elsewhere"}), "HTTP 307"),
     ],
 )
-def test_what_cannot_work_stops_soon_with_its_cause(served, service, reply, cause):
+def test_what_cannot_work_stops_soon_with_its_cause(served, service, clock, reply, cause):
     service.reply = lambda _: reply
     served.suite(numbered(2000))
     assert cause in served.run(status=3).failures["qa@1.0.0 m"]
@@ -103,10 +128,12 @@ def test_what_cannot_work_stops_soon_with_its_cause(served, service, reply, caus
 
 
 def test_a_dead_endpoint_is_named(project):
-    with FakeService() as gone:
-        project.models(m=gone.model())
-    project.suite(numbered(500))
-    assert f"cannot reach {gone.origin}" in project.cli("run", status=3).stderr
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # held, so that no other test's server gets the port
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        project.models(m={"provider": "openai", "model": "m", "base_url": url})
+        project.suite(numbered(500))
+        assert f"cannot reach {url}" in project.cli("run", status=3).stderr
 
 
 def test_a_spent_quota_keeps_what_was_answered(served, service):
@@ -123,14 +150,14 @@ def test_a_spent_quota_keeps_what_was_answered(served, service):
     assert len(service.requests) == 170
 
 
-def test_an_outage_is_waited_out(project, service, monkeypatch):
+def test_an_outage_is_waited_out(project, service, clock, monkeypatch):
     monkeypatch.setattr("squer_assets.providers.calls.ATTEMPTS", 3)
     ends = []
 
     def reply(seen):
         if len(service.requests) > 20 and not ends:
-            ends.append(time.monotonic() + 5)
-        return failure(503) if ends and time.monotonic() < ends[0] else echo(seen)
+            ends.append(clock.now + 5)
+        return failure(503) if ends and clock.now < ends[0] else echo(seen)
 
     service.reply = reply
     project.models(m=service.model(concurrency=4))
@@ -139,8 +166,8 @@ def test_an_outage_is_waited_out(project, service, monkeypatch):
     assert len(service.requests) < 160
 
 
-def test_a_call_that_hangs_times_out(project, service):
-    service.reply = lambda seen: time.sleep(5 * seen.prompt.endswith("0")) or echo(seen)
+def test_a_call_that_hangs_times_out(project, service, clock):
+    service.reply = lambda seen: (200, echo(seen), {"Takes": 5 * seen.prompt.endswith("0")})
     project.models(m=service.model(timeout=0.5))
     project.suite(numbered(2))
     project.run(status=3)
@@ -151,19 +178,28 @@ def test_a_call_that_hangs_times_out(project, service):
 @pytest.mark.parametrize("models", ["m", "mn"])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.large
-def test_a_stopped_command_resumes(project, mock, stop, models):
-    server = mock("--latency-ms", 40)
-    project.models(**{m: server.model(model=m, concurrency=8) for m in models})
+def test_a_stopped_command_resumes(project, service, stop, models):
+    quotas, held, stopped = {m: threading.Semaphore(100) for m in models}, [], threading.Event()
+
+    def reply(seen):
+        if not quotas[seen.body["model"]].acquire(blocking=False):
+            held.append(seen)
+            stopped.wait()
+        return echo(seen)
+
+    service.reply = reply
+    project.models(**{m: service.model(model=m, concurrency=8) for m in models})
     project.suite(numbered(400), models=list(models))
     process = project.start("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    until(lambda: server.stats["answered"] > 100)
+    until(lambda: len(held) == 8 * len(models))
     process.send_signal(stop)
-    _, err = process.communicate()
+    _, err = process.communicate(timeout=120)
+    stopped.set()
     assert process.returncode == (130 if stop == signal.SIGINT else -9)
     assert "Traceback" not in err
-    assert server.stats["answered"] < 400 * len(models)
+    service.take()
     project.cli("run")
-    assert server.stats["answered_more_than_once"] <= 8 * len(models)
+    assert Counter(seen.body["model"] for seen in service.requests) == dict.fromkeys(models, 300)
     assert project.one("select count(*), sum(value) from scores") == (400 * len(models),) * 2
     with open_instance(project.root) as instance:
         assert all(run.is_finished for run in instance.get_runs())
@@ -220,11 +256,8 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing_stored(project, service)
     assert project.one("select count(*), sum(value) from scores") == (60, 60)
 
 
-@pytest.mark.large
-def test_cases_that_fail_slowly_are_no_outage(served, service):
-    def reply(seen):
-        return time.sleep(0.3) or failure(500) if seen.prompt[-1] in "05" else echo(seen)
-
-    service.reply = reply
+def test_cases_that_fail_slowly_are_no_outage(served, service, clock):
+    slow = failure(500, Takes=0.3)
+    service.reply = lambda seen: slow if seen.prompt[-1] in "05" else echo(seen)
     served.suite(numbered(50))
     assert served.run(status=3).table["coverage"].item() == 0.8

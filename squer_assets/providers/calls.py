@@ -2,9 +2,9 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
+from time import monotonic
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
@@ -94,7 +94,7 @@ class Caller:
 
     async def _answer(self, request: Request, ticket: tuple[float, int]) -> None:
         result: Reply | SquerError
-        sent_at = time.monotonic()
+        sent_at = monotonic()
         try:
             try:
                 result = await self._attempt(request, ticket)
@@ -155,18 +155,18 @@ class Caller:
         return reply
 
     async def _send(self, request: Request) -> Reply:
-        provider, started = self.provider, time.perf_counter()
+        provider, started = self.provider, monotonic()
         try:
             async with asyncio.timeout(provider.timeout):
                 reply = Reply.of(await provider.invoke(provider.send_prompt, request))
         except SquerError:
             raise
         except TimeoutError:
-            raise TimedOut(f"timed out after {time.perf_counter() - started:.3g} s") from None
+            raise TimedOut(f"timed out after {monotonic() - started:.3g} s") from None
         except ConnectionError as error:
             raise Lost(redact(f"{type(error).__name__}: {error}")) from None
         except Exception as error:
             raise Rejected(redact(f"{type(error).__name__}: {error}")) from None
         if reply.latency_ms is None:
-            reply.latency_ms = (time.perf_counter() - started) * 1000
+            reply.latency_ms = (monotonic() - started) * 1000
         return self.priced(reply)
