@@ -59,3 +59,13 @@ def test_seeded_samples_differ_from_each_other_and_repeat(project):
     )
     assert first == second
     assert len(set(first)) == 3
+
+
+def test_a_model_that_cannot_generate_ends_the_run(project):
+    pytest.importorskip("tiny_models").gpt2(project.root / "tiny")
+    params = {"max_tokens": 4, "no_such_option": 1}
+    project.models(
+        m={"provider": "transformers", "model": "tiny", "params": params, "batch_size": 2}
+    )
+    project.suite([{"input": text} for text in "abcde"], metrics=[])
+    assert "no_such_option" in project.run(status=3).failures["qa@1.0.0 m"]

@@ -112,8 +112,10 @@ class Transformers(Provider):
                 try:
                     replies = await self.invoke(self._generate, batch)
                 except Exception as error:
-                    batch[0][2].set_exception(Stop(f"{self.model} cannot generate: {error}"))
-                    return
+                    batch, self._waiting = batch + self._waiting, []
+                    for future in (future for *_, future in batch if not future.done()):
+                        future.set_exception(Stop(f"{self.model} cannot generate: {error}"))
+                    break
                 for (*_, future), reply in zip(batch, replies, strict=True):
                     if not future.done():
                         future.set_result(reply)
