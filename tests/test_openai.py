@@ -219,3 +219,14 @@ def test_a_moved_alias_is_pointed_out(served, service):
     assert "has moved from m-2026 + m-2027 to m-2027" in served.cli("run", "--fresh").stdout
     versions = "select model_version from scores where dataset_version = '1.0.0'"
     assert served.column(versions) == ["m-2026"] * 2
+
+
+def test_cases_that_are_always_rejected_do_not_keep_a_new_metric_from_the_rest(served, service):
+    answers = iter([completion("0")])
+    service.reply = lambda _: next(answers, failure(400, "context_length_exceeded", "Too long."))
+    served.models(m=service.model(concurrency=1))
+    served.suite(numbered(30))
+    served.run(status=3)
+    served.suite(metrics=["exact_match", "token_f1"])
+    assert served.run(status=3).failures == {}
+    assert set(served.totals()) == {"exact_match", "token_f1"}

@@ -61,6 +61,7 @@ class Asker:
     only_own: bool  # whether answers that others paid for are out of bounds
     caps: Caps | None
     progress: Progress
+    rejected_before: int = 0  # of these requests, which is no sign that the service takes none
 
     def find(self, keys: pl.Series) -> pl.LazyFrame:
         return self.store.find(keys, self.payer if self.only_own else None)
@@ -118,7 +119,7 @@ class Asker:
                     )
                 if provider.batch:
                     return await batches.ask(requests(keys))
-            return await caller.ask(requests(keys))
+            return await caller.ask(requests(keys), self.rejected_before)
 
 
 def _run_loop(work: Callable[[], Coroutine[None, None, None]]) -> None:

@@ -47,9 +47,9 @@ def generate(cell: Cell) -> Attempt:
         if not cell.is_recorded:
             cell.lake.write("requests", cell.suite.name, attempt.part, wanted.lazy(), **facts)
             cell.progress.reused, cell.progress.done = len(cell.grid) - len(wanted), 0
-            asked = _asker(cell, attempt).ask(
-                cell.provider, wanted["request_key"], cell.requests_for
-            )
+            asker = _asker(cell, attempt)
+            asker.rejected_before = last.rejected if last and attempt.number > 1 else 0
+            asked = asker.ask(cell.provider, wanted["request_key"], cell.requests_for)
             if cell.progress.reused + asked.answered == len(cell.grid) - len(wanted):  # no gain
                 if asked.stop:
                     raise Stop(asked.stop)

@@ -45,8 +45,9 @@ class Caller:
         self.tasks: set[asyncio.Task[None]] = set()
         self.sending: set[asyncio.Task[None]] = set()
 
-    async def ask(self, requests: Iterable[Request]) -> None:
+    async def ask(self, requests: Iterable[Request], rejected_before: int) -> None:
         """Raises Stop if the run cannot go on, once the calls in flight have come back."""
+        self.bearable = REJECTIONS + rejected_before
         self.provider.price(Usage(1, 1))  # loads the price table, which must not count as latency
         self.throttle = Throttle(self.provider.concurrency)
         self._start(self._dispatch(requests))
@@ -109,9 +110,9 @@ class Caller:
             raise
         if isinstance(result, Rejected) and not self.throttle.is_proven:
             self.rejections += 1
-            if self.rejections >= REJECTIONS and not self.throttle.active:
+            if self.rejections >= self.bearable and not self.throttle.active:
                 raise Stop(f"the first {self.rejections} requests all failed. {result}")
-            self.throttle.is_down = self.rejections >= REJECTIONS
+            self.throttle.is_down = self.rejections >= self.bearable
 
     async def _retry(self, request: Request, first: Transient, sent_at: float) -> Reply:
         counted: list[Transient] = []
