@@ -240,3 +240,8 @@ def test_odd_labels_and_lists():
     assert total(["2", "7", "-3"], [1, 1, 0], "accuracy") == 0
     assert total(list("abc"), list("abc"), "macro_f1", labels=["a", "b"]) == 1
     assert total(["1. x\n2. 7", '{"ids": ["x", 7]}'], [[7.0]] * 2, "mrr") == 0.5
+
+
+@pytest.mark.parametrize("metric", ["mrr", "multilabel_f1", "hierarchical_f1"])
+def test_a_list_in_a_code_fence_is_read(metric):
+    assert total(['```json\n["a"]\n```', "Here:\n```\na\n```"], ["a", "a"], metric) == 1

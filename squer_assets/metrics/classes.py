@@ -92,6 +92,7 @@ class MultilabelF1(ByClass):
     """The F1 of sets of labels: the mean over cases, or `by: label` over labels."""
 
     name = "multilabel_f1"
+    version = "2"
 
     by: Literal["sample", "label"] = "sample"
     threshold: float | dict[str, float] = 0.5  # for outputs that map labels to scores
@@ -134,6 +135,7 @@ class HierarchicalF1(Metric):
     """The F1 of labels together with their ancestors, so a near miss earns part of the credit."""
 
     name = "hierarchical_f1"
+    version = "2"
     bounds = (0.0, 1.0)
 
     separator: str = "/"  # of a label's levels, as in billing/refund

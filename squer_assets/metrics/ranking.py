@@ -15,6 +15,8 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
     """A cell or an output as the list or object that it holds: JSON, or separated items."""
     if not isinstance(value, str):
         return value if isinstance(value, list | tuple | dict) else [value]
+    if fenced := re.findall(r"```[^\n`]*\n(.*?)```", value, re.DOTALL):
+        value = fenced[-1]
     if value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -42,6 +44,7 @@ def ranked_ids(output: str, data: Any) -> list[str]:
 class Ranking(Metric):
     """The reference lists the relevant ids, or maps ids to grades."""
 
+    version = "2"
     bounds = (0.0, 1.0)
 
     k: int | None = Field(None, ge=1)
