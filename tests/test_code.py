@@ -35,7 +35,12 @@ def test_the_unbiased_estimator(project):
 def test_code_that_exits_loops_or_eats_memory_fails_and_the_run_goes_on():
     endings = ["import sys; sys.exit(0)", "import os; os._exit(0)", "while True: pass"]
     endings += ["x = bytearray(2 * 2**30)", "input()", "def broken("]
-    assert passes(*(RIGHT + ending for ending in endings), RIGHT, timeout=3) == [0] * 6 + [1]
+    assert passes(*(RIGHT + ending for ending in endings), RIGHT, timeout=2) == [0] * 6 + [1]
+
+
+def test_time_without_a_processor_does_not_count_but_has_an_end():
+    assert passes(RIGHT + "import time; time.sleep(1.1)", timeout=1) == [1]
+    assert passes(RIGHT + "import time; time.sleep(600)", timeout=0.05) == [0]
 
 
 def test_forms_of_answers_and_tests():
@@ -44,6 +49,13 @@ def test_forms_of_answers_and_tests():
     assert passes(chatty, with_main, "import numpy\n" + RIGHT) == [1, 1, 1]
     assert passes(RIGHT, WRONG, test=f"def test_add():\n    {TEST}") == [1, 0]
     assert passes(RIGHT, WRONG, test=[TEST, TEST]) == [1, 0]
+    assert passes(f"```Python\n{RIGHT}```", f"```python3\n{RIGHT}```") == [1, 1]
+
+
+@pytest.mark.parametrize("head", ["class Sums(unittest.TestCase)", "class TestSums"])
+def test_tests_in_a_class_are_run(head):
+    test = f"import unittest\n{head}:\n    def test_add(self):\n        {TEST}"
+    assert passes(RIGHT, WRONG, test=test) == [1, 0]
 
 
 def test_the_code_sees_no_network_files_or_keys(project, service):

@@ -15,6 +15,15 @@ from squer_assets.metrics.sandbox import run_tests
 from squer_assets.metrics.scoring import accepted
 
 _FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)(?:^ *```|\Z)", re.DOTALL | re.MULTILINE)
+_PYTHON = ("", "py", "python", "python3")
+# Tests that are only defined, and the statement that runs each.
+_DEFINED = {
+    r"^def (test\w*)\(\)": "{0}()",
+    r"^class (Test\w*)(?:\(\))?:": "[getattr({0}(), n)() for n in dir({0}) if n[:4] == 'test']",
+    r"^class (\w+)\(.*TestCase\)": (
+        "__import__('unittest').defaultTestLoader.loadTestsFromTestCase({0}).debug()"
+    ),
+}
 
 
 @lru_cache(maxsize=2**14)  # pass@1 and pass@10 share their runs
@@ -28,6 +37,7 @@ class PassAtK(Metric):
     """The chance that at least one of k samples passes the case's tests (unbiased)."""
 
     name = "pass_at_k"
+    version = "2"
     bounds = (0.0, 1.0)
     needs = ("test",)
     is_learned = True
@@ -76,7 +86,7 @@ class PassAtK(Metric):
 
     def _run(self, batch: Batch, row: int) -> str | None:
         output, tests = batch.outputs[row], "\n".join(accepted(batch.columns[self.tests][row]))
-        blocks = [text for kind, text in _FENCE.findall(output) if kind in ("", "py", "python")]
+        blocks = [text for kind, text in _FENCE.findall(output) if kind.lower() in _PYTHON]
         entry = batch.columns["entry_point"][row] if "entry_point" in self.columns() else None
         defining = [text for text in blocks if f"def {entry or ''}" in text]
         code = (defining or blocks or [output])[-1]
@@ -91,9 +101,9 @@ class PassAtK(Metric):
             if not entry:
                 raise InputError("the tests define check(), so the cases need an `entry_point`")
             tests += f"\ncheck({entry})"
-        tests += "".join(
-            f"\n{name}()" for name in re.findall(r"^def (test\w*)\(\)", tests, re.MULTILINE)
-        )
+        for pattern, statement in _DEFINED.items():
+            for name in re.findall(pattern, tests, re.MULTILINE):
+                tests += "\n" + statement.format(name)
         return _failure(
             stub, code, tests, (self.timeout, self.memory_mb, not self.unsafe_no_sandbox)
         )

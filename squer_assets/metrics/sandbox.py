@@ -16,7 +16,7 @@ from squer_assets.errors import SquerError
 # It reports on a copy of standard output, and says the token only if the tests ran to their end.
 # So code that exits early, with whatever status, has not passed.
 _RUNNER = """
-import json, os, resource, sys
+import json, os, resource, signal, sys
 def main():
     job, report, null = json.load(sys.stdin), os.dup(1), os.open(os.devnull, os.O_RDWR)
     os.write(report, b"started\\n")
@@ -26,6 +26,7 @@ def main():
     for name, limit in job["limits"].items():
         if sys.platform == "linux" or name != "RLIMIT_AS":
             resource.setrlimit(getattr(resource, name), (limit, limit))
+    signal.setitimer(signal.ITIMER_PROF, job["seconds"])
     try:
         try:
             program = compile(job["programs"][0], "answer.py", "exec")
@@ -43,22 +44,15 @@ main()
 """
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
 _SCRATCH_BYTES = 64 * 2**20
+_WAITING = 10  # the limit by the clock, in multiples of that on processor time
 
 
 def _bubblewrap() -> list[str]:
     if not (bwrap := shutil.which("bwrap")):
         raise SquerError("bubblewrap is not installed")
     command = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    command += [
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "--size",
-        str(_SCRATCH_BYTES),
-        "--tmpfs",
-        "/tmp",
-    ]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    command += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp"]
     system = ["/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache"]
     python = [f"{sys.base_prefix}/{folder}" for folder in ("bin", "lib", "lib64")]
     for path in (*system, *python, *site.getsitepackages(), os.path.realpath(sys.executable)):
@@ -73,7 +67,13 @@ def run_tests(
     limits = {"RLIMIT_AS": megabytes * 2**20, "RLIMIT_FSIZE": _SCRATCH_BYTES, "RLIMIT_CORE": 0}
     limits |= {"RLIMIT_NPROC": 256} if sandboxed else {}
     token = secrets.token_hex()
-    job = {"programs": programs, "tests": tests, "token": token, "limits": limits}
+    job: dict[str, object] = {
+        "programs": programs,
+        "tests": tests,
+        "token": token,
+        "limits": limits,
+    }
+    job |= {"seconds": seconds, "packages": site.getsitepackages()}
     python = [os.path.realpath(sys.executable), "-S", "-P", "-B", "-c", _RUNNER]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as report:
         process = subprocess.Popen(
@@ -86,11 +86,9 @@ def run_tests(
             start_new_session=True,
         )
         try:
-            process.communicate(
-                json.dumps({**job, "packages": site.getsitepackages()}).encode(), seconds
-            )
+            process.communicate(json.dumps(job).encode(), seconds * _WAITING)
         except subprocess.TimeoutExpired:
-            return f"it ran over {seconds:g} s"
+            return f"it did not end in {seconds * _WAITING:g} s"
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -99,4 +97,6 @@ def run_tests(
         before, started, outcome = report.read(4096).decode(errors="replace").partition("started\n")
     if not started:
         raise SquerError(f"the sandbox did not start: {before.strip()}")
+    if process.returncode in (-signal.SIGPROF, 128 + signal.SIGPROF):
+        return f"it ran over {seconds:g} s"
     return None if outcome == token else outcome or "it exited before the tests ended"
