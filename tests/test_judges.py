@@ -32,14 +32,15 @@ def test_an_unreadable_reply_is_an_error_after_a_retry_and_never_a_score(project
         "d": '{"score": 9}',
         "e": "{}",
     }
-    judged(project, service, replies, replies.get)
+    judged(project, service, replies, replies.get, prices={"per_call": 1})
     assert "outside the scale of 1 to 5" in project.cli("run", status=3).stdout
     assert project.one("select value, coverage from slices where metric = 'quality'") == (4, 0.4)
-    assert project.one("select n_judge_errors from runs") == 3
+    assert project.one("select n_judge_errors, judge_spent_usd from runs") == (3, 8)
     assert len(service.take()) == 2 + 3 * 2
     replies.update(dict.fromkeys("cde", '{"score": 1}'))
     assert project.run().table["value"][0] == pytest.approx(11 / 5)
     assert len(service.take()) == 3
+    assert project.one("select judge_cost_usd, judge_spent_usd from runs") == (5, 11)
     project.run()
     assert service.requests == []
 

@@ -61,4 +61,4 @@ def test_daily_cost_counts_each_payment_once(project, service):
     costs = (
         "select role, sum(n), sum(cost_usd), sum(spent_usd) from daily_cost group by 1 order by 1"
     )
-    assert project.sql(costs) == [("answers", 9, 9, 5), ("judges", 13, 130, 90)]
+    assert project.sql(costs) == [("answers", 9, 9, 5), ("judges", 13, 130, 110)]

@@ -114,3 +114,21 @@ def test_billed_replies_without_content_count_against_the_budget(project, servic
     project.suite(numbered(1))
     project.run(budget_usd=2.5, status=3)
     assert len(service.requests) == 2
+
+
+def test_spending_includes_replies_that_were_billed_but_unusable(project, service, monkeypatch):
+    monkeypatch.setattr("squer_assets.providers.calls.ATTEMPTS", 2)
+    empty = {"0": 1, "1": 5}
+
+    def reply(seen):
+        empty[seen.prompt[-1]] -= 1
+        return echo(seen) if empty[seen.prompt[-1]] < 0 else completion(None)
+
+    service.reply = reply
+    project.models(m=service.model(prices=PRICES))
+    project.suite(numbered(2))
+    for status, billed in [(3, 4), (3, 6), (0, 8)]:
+        project.run(status=status)
+        assert len(service.requests) == billed
+        assert project.one("select sum(spent_usd) from outputs") == pytest.approx(billed * 0.006)
+    assert project.one("select cost_usd, spent_usd from runs") == pytest.approx((0.012, 0.048))

@@ -65,7 +65,7 @@ class Ruling(NamedTuple):
     model_version: str | None = None
     cost_usd: float | None = 0.0
     spent_usd: float | None = 0.0
-    key: str | None = None  # of the stored reply
+    key: str | None = None  # of the request
 
 
 class Judge(Protocol):

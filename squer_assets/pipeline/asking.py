@@ -5,18 +5,21 @@ import json
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import polars as pl
 
 from squer_assets.errors import SquerError, mask_keys, redact
+from squer_assets.hashing import digest
 from squer_assets.lake.answers import AnswerStore, well_formed
 from squer_assets.lake.layout import ANSWERS
+from squer_assets.lake.store import scan
 from squer_assets.providers import Provider, Reply, Request
 from squer_assets.providers.base import plain
-from squer_assets.providers.calls import Caller, OnResult
+from squer_assets.providers.calls import Caller
 from squer_assets.providers.failures import Rejected, Stop
 from squer_assets.providers.limits import Caps
 from squer_assets.providers.local import Transformers
@@ -40,6 +43,7 @@ class Progress:
 @dataclass
 class Asked:
     answered: int = 0
+    wasted_usd: float = 0.0
     failures: dict[str, tuple[str, bool]] = field(default_factory=dict)  # why, and if for good
     stop: str | None = None
 
@@ -66,49 +70,70 @@ class Asker:
     def find(self, keys: pl.Series) -> pl.LazyFrame:
         return self.store.find(keys, self.payer if self.only_own else None)
 
+    @property
+    def _bills(self) -> AnswerStore:
+        """The payer's unusable replies, without their text. Kept apart, they are never reused."""
+        return AnswerStore(self.store.lake, digest("unusable", self.store.fingerprint, self.payer))
+
+    def waste(self) -> pl.LazyFrame:
+        """For each request, what the payer was billed for unusable replies, and by which model."""
+        if self._bills.folder.exists():
+            self._bills.fold_journals()
+        bills = scan(self._bills.folder.glob("*.parquet"), ANSWERS).group_by("request_key")
+        return bills.agg(wasted_usd=pl.sum("cost_usd"), wasted_by=pl.max("model_version"))
+
     def ask(
         self,
         provider: Provider,
         keys: pl.Series,
         requests: Requests,
-        vet: Callable[[str, Reply], Reply | SquerError] = lambda _, reply: reply,
+        vet: Callable[[str, Reply], SquerError | None] = lambda *_: None,
     ) -> Asked:
-        """`vet` may turn a reply down, and it is then not stored."""
+        """`vet` may find fault with a reply, which is then not stored."""
         asked, progress = Asked(), self.progress
-        with self.store.claim(keys, self.payer, self.payer if self.only_own else None) as (
-            todo,
-            keep,
-        ):
+        with ExitStack() as stack:
+            own = self.payer if self.only_own else None
+            todo, keep = stack.enter_context(self.store.claim(keys, self.payer, own))
             progress.reused += len(keys) - int(keys.is_in(todo.implode()).sum())
             progress.total = progress.reused + progress.done + progress.errors + len(todo)
 
+            @cache
+            def bills() -> Callable[[dict[str, Any]], None]:
+                return stack.enter_context(self._bills.claim(keys.clear(), self.payer, None))[1]
+
+            def on_waste(key: str, reply: Reply) -> None:
+                if reply.cost_usd:
+                    asked.wasted_usd += reply.cost_usd
+                    facts = {"cost_usd": reply.cost_usd, "model_version": reply.model_version}
+                    bills()({"request_key": key, **facts})
+
             def on_result(key: str, result: Reply | SquerError) -> None:
-                if isinstance(result, Reply) and isinstance(result := vet(key, result), Reply):
+                if isinstance(result, Reply) and (fault := vet(key, result)):
+                    on_waste(key, result)
+                    result = fault
+                if isinstance(result, Reply):
                     keep({"request_key": key, **stored_row(result)})
                     asked.answered += 1
                     progress.done += 1
                 else:
-                    asked.failures[key] = (
-                        well_formed(redact(str(result)))[:1000],
-                        isinstance(result, Rejected),
-                    )
+                    why = well_formed(redact(str(result)))[:1000]
+                    asked.failures[key] = why, isinstance(result, Rejected)
                     progress.errors += 1
 
             if len(todo):
                 provider.check()
+                caller = Caller(provider, on_result, on_waste, self.store.lake.work, self.caps)
                 is_local = isinstance(provider, Transformers)
                 try:
                     with self.store.lake.local_model_lock() if is_local else nullcontext():
                         # In a random order, a run that stops early has a fair sample of the cases.
-                        _run_loop(lambda: self._send(provider, todo.shuffle(), requests, on_result))
+                        _run_loop(lambda: self._send(caller, todo.shuffle(), requests))
                 except Stop as error:
                     asked.stop = well_formed(redact(str(error)))
         return asked
 
-    async def _send(
-        self, provider: Provider, keys: pl.Series, requests: Requests, on_result: OnResult
-    ) -> None:
-        caller = Caller(provider, on_result, self.store.lake.work, self.caps)
+    async def _send(self, caller: Caller, keys: pl.Series, requests: Requests) -> None:
+        provider = caller.provider
         async with provider.session():
             if isinstance(provider, OpenAI):
                 batches = Batches(provider, caller, self.store.folder / "batches")

@@ -53,7 +53,12 @@ def generate(cell: Cell) -> Attempt:
             if cell.progress.reused + asked.answered == len(cell.grid) - len(wanted):  # no gain
                 if asked.stop:
                     raise Stop(asked.stop)
-                if last and attempt.number > 1 and cell.provider.is_reusable:
+                if (
+                    last
+                    and attempt.number > 1
+                    and cell.provider.is_reusable
+                    and not asked.wasted_usd
+                ):
                     return last
         rows = answers_so_far(cell, last, attempt, asked)
         if last and attempt.number > 1:
@@ -76,7 +81,8 @@ def answers_so_far(
     """The attempt's outputs, as far as the store has them. The rest are errors."""
     if cell.is_recorded:
         return _read(cell)
-    wanted = open_requests(cell, last, attempt)
+    wanted, asker = open_requests(cell, last, attempt), _asker(cell, attempt)
+    wasted = pl.when("is_first").then("wasted_usd").fill_null(0.0)
     is_own = (pl.col("paid_by") == attempt.run_id) & pl.col("is_first")
     is_answered = pl.col("status").is_not_null()
     failed = pl.LazyFrame(
@@ -85,12 +91,8 @@ def answers_so_far(
     rows = (
         wanted.with_columns(is_first=pl.col("request_key").is_first_distinct())
         .lazy()
-        .join(
-            _asker(cell, attempt).find(wanted["request_key"]),
-            "request_key",
-            "left",
-            maintain_order="left",
-        )
+        .join(asker.find(wanted["request_key"]), "request_key", "left", maintain_order="left")
+        .join(asker.waste(), "request_key", "left", maintain_order="left")
         .join(failed, "request_key", "left", maintain_order="left")
         .select(
             "case_id",
@@ -98,7 +100,7 @@ def answers_so_far(
             "request_key",
             *(name for name in REPLY_COLUMNS if name != "status"),
             status=pl.col("status").fill_null("error"),
-            spent_usd=pl.when(is_own).then("cost_usd").otherwise(0.0),
+            spent_usd=pl.when(is_own).then("cost_usd").otherwise(0.0) + wasted,
             is_reused=is_answered & ~is_own,
             error=pl.when(~is_answered).then(pl.col("error").fill_null(f"stopped: {asked.stop}")),
             is_rejected=pl.col("is_rejected").fill_null(False),

@@ -65,19 +65,21 @@ class ModelJudge:
             key: row
             for key, *row in self.asker.find(pl.Series(keys)).select(columns).collect().rows()
         }
+        waste = {key: row for key, *row in self.asker.waste().collect().rows()}
         rulings = []
         for index, key in enumerate(keys):
-            ruling = Ruling(error=errors.get(key) or f"the judge was not asked: {self.stop}")
+            wasted, version = waste.get(key, (0.0, None))
+            error = errors.get(key) or f"the judge was not asked: {self.stop}"
+            ruling = Ruling(None, error, version, 0.0, wasted, key)
             with suppress(KeyError, ValueError):
                 text, version, cost, payer = stored[key]
-                is_own = payer == self.asker.payer and key not in self.charged
-                ruling = Ruling(
-                    read(index, text), None, version, cost, cost if is_own else 0.0, key
-                )
-                self.charged.add(key)
+                spent = cost if payer == self.asker.payer else 0.0
+                spent = None if spent is None else spent + wasted
+                ruling = Ruling(read(index, text), None, version, cost, spent, key)
             if ruling.error and self.is_dry:
                 self.unasked.append(questions[index])
-            rulings.append(ruling)
+            rulings.append(ruling._replace(spent_usd=0.0) if key in self.charged else ruling)
+            self.charged.add(key)
         return rulings
 
     def _call(
@@ -105,9 +107,7 @@ class ModelJudge:
                     ]
                 yield Request(messages, key=key)
 
-        def vet(key: str, reply: Reply) -> Reply | SquerError:
-            if key in unread and reply.cost_usd is not None:
-                reply.cost_usd += unread[key][0].cost_usd or 0
+        def vet(key: str, reply: Reply) -> SquerError | None:
             try:
                 if key in place:  # a batch that an earlier process sent may hold other questions
                     read(place[key], reply.output)
@@ -115,7 +115,7 @@ class ModelJudge:
                 unread[key] = reply, str(error)
                 cut = " (it was cut off; raise its max_tokens)" * (reply.status == "cut_off")
                 return SquerError(f"the judge's reply cannot be used: {error}{cut}")
-            return reply
+            return None
 
         errors: dict[str, str] = {}
         wanted, is_retry = pl.Series(list(place)), False

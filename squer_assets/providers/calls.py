@@ -20,6 +20,7 @@ TIMEOUTS = 3  # a call that timed out may have been billed, so fewer of those
 REJECTIONS = 25  # in a row and before any answer: the fault is then not in the cases
 
 OnResult = Callable[[str, Reply | SquerError], None]  # called with the request's key
+OnWaste = Callable[[str, Reply], None]  # the same, for a reply that was billed but is unusable
 
 
 def backoff(state: RetryCallState) -> float:
@@ -32,9 +33,14 @@ class Caller:
     """Sends requests and hands over each result as it arrives."""
 
     def __init__(
-        self, provider: Provider, on_result: OnResult, shared: Path, caps: Caps | None = None
+        self,
+        provider: Provider,
+        on_result: OnResult,
+        on_waste: OnWaste,
+        shared: Path,
+        caps: Caps | None,
     ) -> None:
-        self.provider, self.on_result = provider, on_result
+        self.provider, self.on_result, self.on_waste = provider, on_result, on_waste
         self.budget = Budget(caps, provider) if caps and not provider.is_free else None
         is_limited = provider.requests_per_minute or provider.tokens_per_minute
         self.rate = RateLimit(shared, provider) if is_limited else None
@@ -65,6 +71,13 @@ class Caller:
         if reply.cost_usd is None:
             reply.cost_usd = self.provider.price(reply.usage)
         return reply.settle()
+
+    def book(self, key: str, held: float | None, outcome: Reply | SquerError | None) -> None:
+        """Account for an attempt, for which the budget may have `held` a sum."""
+        if self.budget and held is not None:
+            self.budget.settle(held, outcome)
+        if isinstance(outcome, Lost) and outcome.bill:
+            self.on_waste(key, self.priced(outcome.bill))
 
     def _start(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(work)
@@ -148,8 +161,7 @@ class Caller:
         finally:
             self.sending.discard(task)
             self.throttle.leave()
-            if self.budget:
-                self.budget.settle(ticket[0], outcome)
+            self.book(request.key, ticket[0], outcome)
         self.throttle.answered()
         if self.rate:
             self.rate.correct(ticket[1], reply)

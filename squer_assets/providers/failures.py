@@ -3,9 +3,12 @@
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
 
 from squer_assets.errors import SquerError
-from squer_assets.providers.prices import Usage
+
+if TYPE_CHECKING:
+    from squer_assets.providers.base import Reply
 
 
 class Stop(SquerError):
@@ -35,7 +38,7 @@ class Unreachable(Transient):
 class Lost(Transient):
     """The request arrived but no usable answer came back, so it may have been billed."""
 
-    usage: Usage | None = None
+    bill: "Reply | None" = None  # an empty reply, with the usage that the service stated
 
 
 class TimedOut(Lost):

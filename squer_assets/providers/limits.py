@@ -129,7 +129,7 @@ class Budget:
             self.dearest = max(self.dearest, cost)
             self.longest = max(self.longest, outcome.output_tokens or 0)
         elif isinstance(outcome, Lost) and self.is_priced:
-            billed = self.provider.price(outcome.usage)
+            billed = self.provider.price(outcome.bill.usage if outcome.bill else None)
             is_bound = self.answers or self.provider.token_cap  # else `held` is all that is left
             cost = held * bool(is_bound) if billed is None else billed
         was_served = not isinstance(outcome, RateLimited | Unreachable)

@@ -158,8 +158,7 @@ class Batches:
         return self.caller.priced(reply)
 
     def _deliver(self, key: str, result: Reply | SquerError) -> None:
-        if self.caller.budget and key in self.held:
-            self.caller.budget.settle(self.held.pop(key), result)
+        self.caller.book(key, self.held.pop(key, None), result)
         self.caller.on_result(key, result)
 
     async def _download(self, file: str) -> bytes:

@@ -1,6 +1,7 @@
 """The bodies of Chat Completions and Responses, in both directions."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from squer_assets.errors import SquerError
@@ -95,13 +96,15 @@ def _input_part(part: Json) -> Json:
 def read_reply(body: Any) -> Reply:
     """The answer in the body of a 200 from either API."""
     try:
-        return _read_chat(body) if "choices" in body else _read_response(body)
+        return _with_usage(_read_chat(body) if "choices" in body else _read_response(body), body)
     except Lost as error:
-        names = ("prompt", "completion") if "choices" in body else ("input", "output")
-        error.usage = _with_usage(Reply(""), body, *(f"{n}_tokens" for n in names)).checked().usage
-        raise
+        lost = error
     except (KeyError, IndexError, TypeError, AttributeError):
-        raise Lost(f"the reply holds no answer: {str(body)[:200]}") from None
+        lost = Lost(f"the reply holds no answer: {str(body)[:200]}")
+    with suppress(TypeError, AttributeError):
+        bill = _with_usage(Reply(""), body).checked()
+        lost.bill = bill if bill.usage else None
+    raise lost
 
 
 def _read_chat(body: Json) -> Reply:
@@ -119,8 +122,7 @@ def _read_chat(body: Json) -> Reply:
     if choice.get("logprobs"):
         data = {**(data or {}), "logprobs": choice["logprobs"]}
     reasoning = message.get("reasoning") or message.get("reasoning_content")
-    reply = Reply(text_of(content or refusal), data, status, text_of(reasoning) or None)
-    return _with_usage(reply, body, "prompt_tokens", "completion_tokens")
+    return Reply(text_of(content or refusal), data, status, text_of(reasoning) or None)
 
 
 def _read_response(body: Json) -> Reply:
@@ -138,14 +140,15 @@ def _read_response(body: Json) -> Reply:
         raise Lost(f"the response has no content: {body.get('error') or body.get('status')}")
     thoughts = [item for item in items if item["type"] == "reasoning"]
     reasoning = "\n".join(text_of(item.get("content") or item.get("summary")) for item in thoughts)
-    reply = Reply(text_of(parts) or refusal, tool_data(calls), status, reasoning.strip() or None)
-    return _with_usage(reply, body, "input_tokens", "output_tokens")
+    return Reply(text_of(parts) or refusal, tool_data(calls), status, reasoning.strip() or None)
 
 
-def _with_usage(reply: Reply, body: Json, sent: str, received: str) -> Reply:
+def _with_usage(reply: Reply, body: Json) -> Reply:
+    sent, received = ("prompt", "completion") if "choices" in body else ("input", "output")
     usage = body.get("usage") or {}
-    details = usage.get(f"{sent}_details") or {}
-    reply.input_tokens, reply.output_tokens = usage.get(sent), usage.get(received)
+    details = usage.get(f"{sent}_tokens_details") or {}
+    reply.input_tokens = usage.get(f"{sent}_tokens")
+    reply.output_tokens = usage.get(f"{received}_tokens")
     reply.cached_tokens = details.get("cached_tokens")
     reply.cache_write_tokens = details.get("cache_write_tokens")
     reply.model_version = body.get("model")
