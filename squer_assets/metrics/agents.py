@@ -11,7 +11,7 @@ from pydantic import Field
 
 from squer_assets.metrics.base import Batch, Corpus, Direction, Metric, Scores, register_metric
 from squer_assets.metrics.judged import Hearing, Judged, inputs_of, sections
-from squer_assets.metrics.rag import VERDICTS, numbered, verdicts
+from squer_assets.metrics.rag import ask_verdicts
 from squer_assets.metrics.ranking import parsed_list
 
 LOOP_REPEATS = 3
@@ -130,16 +130,9 @@ class ArgumentCorrectness(Tracing, Judged):
             for row, own in enumerate(pairs)
         }
         if hearing:
-            texts = {
-                row: sections(input=inputs_of(batch)[row]) + "\n\n" + numbered("item", own)
-                for row, own in doubts.items()
-                if own
-            }
-            found = hearing.ask(
-                self.prompts(), texts, VERDICTS, lambda row, text: verdicts(text, len(doubts[row]))
-            )
-            for row in texts:
-                right[row] += np.sum(found.get(row, np.nan))
+            inputs = [sections(input=given) for given in inputs_of(batch)]
+            found = ask_verdicts(hearing, self.prompts(), "item", doubts, inputs.__getitem__)
+            right += [np.sum(found.get(row, np.nan)) if own else 0 for row, own in doubts.items()]
         formed = [
             np.mean([call.arguments is not None for call in made] or np.nan) for made, _ in traces
         ]

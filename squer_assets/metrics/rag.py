@@ -1,5 +1,7 @@
 """Judged metrics for retrieval-augmented answers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,10 @@ from squer_assets.metrics.judged import (
     sections,
 )
 
-VERDICTS = object_schema(verdicts={"type": "array", "items": {"type": "boolean"}})
 _NO_CONTEXT = "neither the answer nor the case has a context"
 
 
-def verdicts(text: str, count: int) -> list[bool]:
+def _verdicts(text: str, count: int) -> list[bool]:
     given = reply_object(text, "verdicts")["verdicts"]
     if not isinstance(given, list) or len(given) != count:
         raise ValueError(f"it must give exactly {count} verdicts, one for each item")
@@ -31,8 +32,25 @@ def verdicts(text: str, count: int) -> list[bool]:
     return [meanings[str(verdict).lower()] for verdict in given]
 
 
-def numbered(name: str, items: list[Any]) -> str:
-    return "\n\n".join(fenced(f"{name}_{index}", item) for index, item in enumerate(items, 1))
+def ask_verdicts(
+    hearing: Hearing,
+    prompt: str,
+    name: str,
+    items: dict[int, list[Any]],
+    lead: Callable[[int], str],
+) -> dict[int, list[bool]]:
+    """True or false for each of a row's items, which are shown after its `lead`."""
+    texts = {
+        row: "\n\n".join([lead(row), *(fenced(f"{name}_{i}", x) for i, x in enumerate(own, 1))])
+        for row, own in items.items()
+        if own
+    }
+    schema = object_schema(verdicts={"type": "array", "items": {"type": "boolean"}})
+    return hearing.ask(prompt, texts, schema, lambda row, text: _verdicts(text, len(items[row])))
+
+
+def _exchange(batch: Batch, row: int) -> str:
+    return sections(input=inputs_of(batch)[row], output=batch.outputs[row])
 
 
 def _claims(_: int, text: str) -> list[str]:
@@ -68,19 +86,11 @@ class Faithfulness(Judged):
             for row, data in enumerate(batch.data)
             if chunks[row] or (isinstance(data, dict) and "contexts" in data)
         ]
-        texts = {
-            row: sections(input=inputs_of(batch)[row], output=batch.outputs[row]) for row in rows
-        }
+        texts = {row: _exchange(batch, row) for row in rows}
         schema = object_schema(claims={"type": "array", "items": {"type": "string"}})
         claims = hearing.ask(self.prompts()[0], texts, schema, _claims)
-        texts = {
-            row: fenced("context", "\n\n".join(chunks[row])) + "\n\n" + numbered("claim", own)
-            for row, own in claims.items()
-            if own
-        }
-        found = hearing.ask(
-            self.prompts()[1], texts, VERDICTS, lambda row, text: verdicts(text, len(claims[row]))
-        )
+        contexts = [fenced("context", "\n\n".join(own)) for own in chunks]
+        found = ask_verdicts(hearing, self.prompts()[1], "claim", claims, contexts.__getitem__)
         values = np.full(len(batch), np.nan)
         reasons: list[str | None] = [
             "it makes no claim" if row in claims else _NO_CONTEXT for row in range(len(batch))
@@ -106,19 +116,10 @@ class ContextPrecision(Judged):
         )
 
     def rule(self, batch: Batch, hearing: Hearing) -> Scores:
-        chunks = [contexts_of(batch, row) for row in range(len(batch))]
-        texts = {
-            row: sections(input=inputs_of(batch)[row], output=batch.outputs[row])
-            + "\n\n"
-            + numbered("chunk", own)
-            for row, own in enumerate(chunks)
-            if own
-        }
-        used = hearing.ask(
-            self.prompts(), texts, VERDICTS, lambda row, text: verdicts(text, len(chunks[row]))
-        )
+        chunks = {row: contexts_of(batch, row) for row in range(len(batch))}
+        used = ask_verdicts(hearing, self.prompts(), "chunk", chunks, partial(_exchange, batch))
         values = [np.mean(used.get(row, np.nan)) for row in range(len(batch))]
-        return Scores(values, reasons=[None if own else _NO_CONTEXT for own in chunks])
+        return Scores(values, reasons=[None if own else _NO_CONTEXT for own in chunks.values()])
 
 
 @register_metric
@@ -142,8 +143,7 @@ class AnswerRelevance(Judged):
             reply = reply_object(text, "score")
             return (on_scale(reply, "score", 1, 5) - 1) / 4, str(reply.get("reasons") or "") or None
 
-        pairs = enumerate(zip(inputs_of(batch), batch.outputs, strict=True))
-        texts = {row: sections(input=asked, output=output) for row, (asked, output) in pairs}
+        texts = {row: _exchange(batch, row) for row in range(len(batch))}
         schema = object_schema(reasons={"type": "string"}, score={"type": "integer"})
         found = hearing.ask(self.prompts(), texts, schema, read)
         values, reasons = zip(*(found.get(row, (None, None)) for row in texts), strict=True)
