@@ -130,5 +130,5 @@ def test_spending_includes_replies_that_were_billed_but_unusable(project, servic
     for status, billed in [(3, 4), (3, 6), (0, 8)]:
         project.run(status=status)
         assert len(service.requests) == billed
-        assert project.one("select sum(spent_usd) from outputs") == pytest.approx(billed * 0.006)
+        assert project.one("select spent_usd from runs") == pytest.approx(billed * 0.006)
     assert project.one("select cost_usd, spent_usd from runs") == pytest.approx((0.012, 0.048))

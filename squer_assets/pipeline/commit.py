@@ -117,13 +117,14 @@ def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
     status = pl.col("status")
     answered = status != "error"
 
-    def total(name: str) -> pl.Expr:
-        values = pl.col(name).filter(answered)
-        return pl.when(answered.any() & ~values.has_nulls()).then(values.sum()).alias(name)
+    def total(name: str, counted: pl.Expr = answered) -> pl.Expr:
+        values = pl.col(name).filter(counted)
+        return pl.when(counted.any() & ~values.has_nulls()).then(values.sum()).alias(name)
 
     versions = pl.col("model_version").drop_nulls().unique().sort().str.join(" + ")
     figures = outputs_of(subject, attempt).select(
-        *map(total, ("input_tokens", "output_tokens", "cost_usd", "spent_usd")),
+        *map(total, ("input_tokens", "output_tokens", "cost_usd")),
+        total("spent_usd", answered | (pl.col("spent_usd") > 0)),
         *((status == kind).sum().alias(f"n_{kind}") for kind in ("empty", "refused", "cut_off")),
         model_version=versions.replace("", subject.origin["model_version"]),
         started_at=pl.first("started_at"),
