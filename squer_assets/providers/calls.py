@@ -2,9 +2,9 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
+from time import monotonic
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
@@ -20,6 +20,7 @@ TIMEOUTS = 3  # a call that timed out may have been billed, so fewer of those
 REJECTIONS = 25  # in a row and before any answer: the fault is then not in the cases
 
 OnResult = Callable[[str, Reply | SquerError], None]  # called with the request's key
+OnWaste = Callable[[str, Reply], None]  # the same, for a reply that was billed but is unusable
 
 
 def backoff(state: RetryCallState) -> float:
@@ -32,9 +33,14 @@ class Caller:
     """Sends requests and hands over each result as it arrives."""
 
     def __init__(
-        self, provider: Provider, on_result: OnResult, shared: Path, caps: Caps | None = None
+        self,
+        provider: Provider,
+        on_result: OnResult,
+        on_waste: OnWaste,
+        shared: Path,
+        caps: Caps | None,
     ) -> None:
-        self.provider, self.on_result = provider, on_result
+        self.provider, self.on_result, self.on_waste = provider, on_result, on_waste
         self.budget = Budget(caps, provider) if caps and not provider.is_free else None
         is_limited = provider.requests_per_minute or provider.tokens_per_minute
         self.rate = RateLimit(shared, provider) if is_limited else None
@@ -45,8 +51,9 @@ class Caller:
         self.tasks: set[asyncio.Task[None]] = set()
         self.sending: set[asyncio.Task[None]] = set()
 
-    async def ask(self, requests: Iterable[Request]) -> None:
+    async def ask(self, requests: Iterable[Request], rejected_before: int) -> None:
         """Raises Stop if the run cannot go on, once the calls in flight have come back."""
+        self.bearable = REJECTIONS + rejected_before
         self.provider.price(Usage(1, 1))  # loads the price table, which must not count as latency
         self.throttle = Throttle(self.provider.concurrency)
         self._start(self._dispatch(requests))
@@ -64,6 +71,13 @@ class Caller:
         if reply.cost_usd is None:
             reply.cost_usd = self.provider.price(reply.usage)
         return reply.settle()
+
+    def book(self, key: str, held: float | None, outcome: Reply | SquerError | None) -> None:
+        """Account for an attempt, for which the budget may have `held` a sum."""
+        if self.budget and held is not None:
+            self.budget.settle(held, outcome)
+        if isinstance(outcome, Lost) and outcome.bill:
+            self.on_waste(key, self.priced(outcome.bill))
 
     def _start(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(work)
@@ -94,7 +108,7 @@ class Caller:
 
     async def _answer(self, request: Request, ticket: tuple[float, int]) -> None:
         result: Reply | SquerError
-        sent_at = time.monotonic()
+        sent_at = monotonic()
         try:
             try:
                 result = await self._attempt(request, ticket)
@@ -109,9 +123,9 @@ class Caller:
             raise
         if isinstance(result, Rejected) and not self.throttle.is_proven:
             self.rejections += 1
-            if self.rejections >= REJECTIONS and not self.throttle.active:
+            if self.rejections >= self.bearable and not self.throttle.active:
                 raise Stop(f"the first {self.rejections} requests all failed. {result}")
-            self.throttle.is_down = self.rejections >= REJECTIONS
+            self.throttle.is_down = self.rejections >= self.bearable
 
     async def _retry(self, request: Request, first: Transient, sent_at: float) -> Reply:
         counted: list[Transient] = []
@@ -147,26 +161,25 @@ class Caller:
         finally:
             self.sending.discard(task)
             self.throttle.leave()
-            if self.budget:
-                self.budget.settle(ticket[0], outcome)
+            self.book(request.key, ticket[0], outcome)
         self.throttle.answered()
         if self.rate:
             self.rate.correct(ticket[1], reply)
         return reply
 
     async def _send(self, request: Request) -> Reply:
-        provider, started = self.provider, time.perf_counter()
+        provider, started = self.provider, monotonic()
         try:
             async with asyncio.timeout(provider.timeout):
                 reply = Reply.of(await provider.invoke(provider.send_prompt, request))
         except SquerError:
             raise
         except TimeoutError:
-            raise TimedOut(f"timed out after {time.perf_counter() - started:.3g} s") from None
+            raise TimedOut(f"timed out after {monotonic() - started:.3g} s") from None
         except ConnectionError as error:
             raise Lost(redact(f"{type(error).__name__}: {error}")) from None
         except Exception as error:
             raise Rejected(redact(f"{type(error).__name__}: {error}")) from None
         if reply.latency_ms is None:
-            reply.latency_ms = (time.perf_counter() - started) * 1000
+            reply.latency_ms = (monotonic() - started) * 1000
         return self.priced(reply)
