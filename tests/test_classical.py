@@ -245,3 +245,4 @@ def test_odd_labels_and_lists():
 @pytest.mark.parametrize("metric", ["mrr", "multilabel_f1", "hierarchical_f1"])
 def test_a_list_in_a_code_fence_is_read(metric):
     assert total(['```json\n["a"]\n```', "Here:\n```\na\n```"], ["a", "a"], metric) == 1
+    assert total(['[\n"a```",\n"```"\n]'], [["a```", "```"]], metric) == 1

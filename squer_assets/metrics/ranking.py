@@ -15,7 +15,7 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
     """A cell or an output as the list or object that it holds: JSON, or separated items."""
     if not isinstance(value, str):
         return value if isinstance(value, list | tuple | dict) else [value]
-    if fenced := re.findall(r"```[^\n`]*\n(.*?)```", value, re.DOTALL):
+    if fenced := re.findall(r"^ *```[^\n`]*\n(.*?)```", value, re.DOTALL | re.MULTILINE):
         value = fenced[-1]
     if value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):

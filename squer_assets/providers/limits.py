@@ -112,7 +112,7 @@ class Budget:
         raise self._reached(calls, spent)
 
     async def reserve(self, request: Request) -> float:
-        deadline = time.monotonic() + (self.provider.timeout or 600)  # a batch holds for hours
+        deadline = time.monotonic() + 600  # a batch holds for hours
         while (held := self._try_request(request)) is None:
             if time.monotonic() > deadline:
                 raise CapReached("what is left of the budget is held by another cell's calls")
