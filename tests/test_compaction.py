@@ -10,7 +10,7 @@ import pytest
 from helpers import numbered
 
 import squer_assets
-from squer_assets.lake import compaction
+from squer_assets.lake import catalog, compaction
 from squer_assets.lake.store import Lake
 
 VIEWS = ("runs", "cases", "outputs", "scores", "scores_history", "slices", "comparisons")
@@ -76,7 +76,7 @@ def test_every_view_and_command_is_the_same_afterwards(filled, service):
 
 def test_it_needs_no_attention_and_files_stay_few(project, monkeypatch):
     lake = Lake(project.root)
-    monkeypatch.setattr(compaction, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(catalog, "GRACE_SECONDS", 0)
     for number in range(150):
         add_run(lake, number)
         compaction.tidy(lake)
@@ -85,6 +85,12 @@ def test_it_needs_no_attention_and_files_stay_few(project, monkeypatch):
 
 
 def test_a_run_ends_with_it(filled, monkeypatch):
+    sweeps = []
+    for module in (catalog, compaction):
+        monkeypatch.setattr(module, "sweep", lambda *_, by=module: sweeps.append(by))
+    filled.suite(metrics=["contains"])
+    filled.run()
+    assert set(sweeps) == {catalog}
     monkeypatch.setattr(compaction, "DUE_AT", 1)
     filled.suite(version="1.2.0")
     filled.run()

@@ -29,12 +29,7 @@ _GROUP_ROWS = 250_000
 
 def tidy(lake: Lake) -> None:
     """Compact if it is due and nobody else is at it. Each run ends with this."""
-    with (
-        lake.in_use(),
-        suppress(BlockingIOError),
-        compaction_lock(lake.root, wait=False),
-    ):
-        sweep(lake.root, time.time() - GRACE_SECONDS)
+    with lake.in_use(), suppress(BlockingIOError), compaction_lock(lake.root, wait=False):
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
             _pack(lake)
             connect(lake.root.parent).close()
@@ -44,7 +39,6 @@ def compact(lake: Lake) -> int:
     """Pack every small part. Returns how many there were."""
     lake.create()
     with lake.in_use(), compaction_lock(lake.root):
-        sweep(lake.root, time.time() - GRACE_SECONDS)
         packed = sum(iter(lambda: _pack(lake), 0))
     connect(lake.root.parent).close()
     return packed
@@ -59,6 +53,7 @@ def _loose(lake: Lake, table: str, generation: Generation) -> Iterator[tuple[str
 
 def _pack(lake: Lake) -> int:
     """Publish one generation, with at most one new pack for each table. Returns the parts taken."""
+    sweep(lake.root, time.time() - GRACE_SECONDS)  # a killed compaction may have left a pack
     old, index = current_generation(lake.root), lake.index().collect()
     replaced, entries, taken = set[str](), [], 0
     for table in TABLES:

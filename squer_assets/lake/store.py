@@ -90,9 +90,10 @@ class Lake:
         """A local model takes all cores and much memory, so a machine runs one at a time."""
         return self.lock("local model", socket.gethostname())
 
-    def in_use(self) -> AbstractContextManager[None]:
-        """Held by all that store text. A purge needs the lake to itself."""
-        return locked(self.work / "use.lock", shared=True) if self.root.exists() else nullcontext()
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
+        """Held by all that store text. A purge holds it `alone`, or gets a BlockingIOError."""
+        lock = locked(self.work / "use.lock", shared=not alone, wait=not alone)
+        return lock if self.root.exists() else nullcontext()
 
     def path(self, table: str, suite: str, part: str) -> Path:
         return self.root / table / suite / f"{part}.parquet"

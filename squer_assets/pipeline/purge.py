@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from squer_assets.errors import InputError
-from squer_assets.files import locked, write_text
+from squer_assets.files import write_text
 from squer_assets.lake import erasure
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.traces import Traces, find
@@ -22,7 +22,7 @@ from squer_assets.providers.recorded import Recorded
 def alone(lake: Lake) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(lake.work / "use.lock", wait=False))
+            stack.enter_context(lake.in_use(alone=True))
         except BlockingIOError:
             raise InputError("A run is in progress. Purge when it has ended.") from None
         yield
