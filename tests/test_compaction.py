@@ -4,13 +4,15 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import duckdb
+import polars as pl
 import pytest
 from helpers import numbered
 
 import squer_assets
-from squer_assets.lake import catalog, compaction
+from squer_assets.lake import answers, catalog, compaction
 from squer_assets.lake.store import Lake
 
 VIEWS = ("runs", "cases", "outputs", "scores", "scores_history", "slices", "comparisons")
@@ -82,6 +84,32 @@ def test_it_needs_no_attention_and_files_stay_few(project, monkeypatch):
         compaction.tidy(lake)
     assert project.one("select count(*), count(distinct run_id) from scores") == (1500, 150)
     assert len(list(lake.root.glob("scores/*/*.parquet"))) < compaction.DUE_AT
+
+
+def test_the_reuse_store_is_merged_beside_a_reader_a_writer_and_a_kill(project, monkeypatch):
+    store = answers.AnswerStore(lake := Lake(project.root), "model")
+    keys = pl.Series([str(number) for number in range(9)])
+
+    def found(rows):
+        return sorted(rows.select("request_key", "output").collect().rows())
+
+    for run, key in [*(("old", key) for key in keys[:8]), ("fresh", "0")]:
+        with store.claim(pl.Series([key]), run, run) as (_, keep):
+            keep({"request_key": key, "output": run})
+    before, read_later = found(store.find(keys, None)), store.find(keys, None)
+    assert before[:2] == [("0", "fresh"), ("1", "old")]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Path, "unlink", lambda path, **_: path.suffix == ".parquet" and sys.exit())
+        store.merge()
+    assert len(list(store.folder.iterdir())) == 10
+    assert found(store.find(keys, None)) == before
+    with store.claim(keys, "late", None) as (todo, keep):
+        keep({"request_key": todo.item(), "output": "late"})
+        compaction.compact(lake)
+    assert len(list(store.folder.iterdir())) == 2
+    assert found(read_later) == before
+    assert found(store.find(keys, None)) == [*before, ("8", "late")]
+    assert found(store.find(keys[:1], "old")) == [("0", "old")]
 
 
 def test_a_run_ends_with_it(filled, monkeypatch):

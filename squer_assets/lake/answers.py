@@ -2,6 +2,7 @@
 
 A process *claims* the requests that it is about to send. Another that needs any of them waits
 for it. A claim whose process has died is folded into the store by the next one to look.
+Merging deletes files, so they are listed and read under the store's guard.
 """
 
 import json
@@ -20,6 +21,7 @@ from squer_assets.lake.layout import ANSWERS
 from squer_assets.lake.store import Lake, scan, schema, write_parquet
 
 _BLOCK = 16 * 2**20  # journal bytes read at a time
+_MERGED = 2 * 2**20  # bytes; a look-up reads the whole of a file in which it finds a key
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -41,10 +43,14 @@ class AnswerStore:
 
     def find(self, keys: pl.Series, paid_by: str | None) -> pl.LazyFrame:
         """The newest stored answer to each of `keys`; only run `paid_by`'s, if one is named."""
-        found = self._locate(keys, paid_by)
-        newest = found.group_by("request_key").agg(pl.max("answered_at")).lazy()
-        stored = scan(map(Path, found["file"].unique()), ANSWERS)
-        return stored.join(newest, on=["request_key", "answered_at"], how="semi")
+        if not self.folder.exists():
+            return scan([], ANSWERS)
+        with self._guard():
+            found = self._locate(keys, paid_by)
+            newest = found.group_by("request_key").agg(pl.max("answered_at")).lazy()
+            stored = scan(map(Path, found["file"].unique()), ANSWERS)
+            rows = stored.join(newest, on=["request_key", "answered_at"], how="semi").collect()
+        return rows.filter(pl.col("request_key").is_first_distinct()).lazy()
 
     def _locate(self, keys: pl.Series, paid_by: str | None) -> pl.DataFrame:
         """A file that has none of these keys is not searched for them again."""
@@ -68,8 +74,11 @@ class AnswerStore:
         )
 
     def mean_output_tokens(self) -> float | None:
-        stored = scan(self.folder.glob("*.parquet"), ANSWERS)
-        mean: float | None = stored.select(pl.mean("output_tokens")).collect().item()
+        if not self.folder.exists():
+            return None
+        with self._guard():
+            stored = scan(self.folder.glob("*.parquet"), ANSWERS)
+            mean: float | None = stored.select(pl.mean("output_tokens")).collect().item()
         return mean
 
     def missing(self, keys: pl.Series, paid_by: str | None) -> pl.Series:
@@ -116,6 +125,20 @@ class AnswerStore:
         with self._guard():
             self._live_claims()
 
+    def merge(self) -> None:
+        """Join the small files. A kill may leave an answer in two, which `find` allows for."""
+        with self._guard():
+            groups, size = [list[Path]()], 0
+            for path in self.folder.glob("*.parquet"):
+                if (own := path.stat().st_size) < _MERGED // 2:
+                    groups[-1].append(path)
+                    if (size := size + own) > _MERGED:
+                        groups, size = [*groups, []], 0
+            for group in (group for group in groups if len(group) > 1):
+                write_parquet(self.folder / f"{uuid.uuid4().hex}.parquet", scan(group, ANSWERS))
+                for path in group:
+                    path.unlink()
+
     def _guard(self) -> AbstractContextManager[None]:
         return self.lake.lock("answers", self.fingerprint)
 
@@ -152,3 +175,7 @@ class AnswerStore:
                 if whole:
                     rows = pl.read_ndjson(b"".join(whole), schema=schema(ANSWERS))
                     write_parquet(self.folder / f"{journal.stem}-{index}.parquet", rows.lazy())
+
+
+def answer_stores(lake: Lake) -> list[AnswerStore]:
+    return [AnswerStore(lake, folder.name) for folder in lake.root.glob("answers/*/")]

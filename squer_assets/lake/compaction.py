@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from squer_assets.files import write_text
+from squer_assets.lake.answers import answer_stores
 from squer_assets.lake.catalog import connect
 from squer_assets.lake.layout import INDEX, TABLES
 from squer_assets.lake.packs import (
@@ -54,6 +55,8 @@ def _loose(lake: Lake, table: str, generation: Generation) -> Iterator[tuple[str
 def _pack(lake: Lake) -> int:
     """Publish one generation, with at most one new pack for each table. Returns the parts taken."""
     sweep(lake.root, time.time() - GRACE_SECONDS)  # a killed compaction may have left a pack
+    for store in answer_stores(lake):
+        store.merge()
     old, index = current_generation(lake.root), lake.index().collect()
     replaced, entries, taken = set[str](), [], 0
     for table in TABLES:

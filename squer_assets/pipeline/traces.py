@@ -14,8 +14,9 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.lake import erasure
-from squer_assets.lake.answers import AnswerStore
+from squer_assets.lake.answers import answer_stores
 from squer_assets.lake.catalog import connect_to_parts
+from squer_assets.lake.packs import compaction_lock
 from squer_assets.lake.store import Lake, Row
 from squer_assets.names import composed
 from squer_assets.pipeline.snapshots import content_hashes
@@ -144,7 +145,7 @@ def _own_names(db: Database, suites: set[str], values: set[str]) -> Iterator[tup
 
 def find(lake: Lake, where: str, unfinished: list[list[str]]) -> Traces:
     """`unfinished` is what an interrupted purge had chosen."""
-    with connect_to_parts(lake.root) as db:
+    with compaction_lock(lake.root), connect_to_parts(lake.root) as db:  # so that no file goes
         _choose(db, lake, where, unfinished)
         ids: dict[str, dict[str, set[str]]] = {}
         for suite, scope, case_id in db.sql("from scoped").fetchall():
@@ -185,8 +186,8 @@ def find(lake: Lake, where: str, unfinished: list[list[str]]) -> Traces:
 
 
 def _answers(db: Database, lake: Lake, texts: list[str]) -> tuple[dict[Path, set[str]], int]:
-    for folder in lake.root.glob("answers/*"):
-        AnswerStore(lake, folder.name).fold_journals()
+    for store in answer_stores(lake):
+        store.fold_journals()
     found: dict[Path, set[str]] = {}
     if not (files := sorted(lake.root.glob("answers/*/*.parquet"))):
         return found, 0
