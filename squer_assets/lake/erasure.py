@@ -39,12 +39,12 @@ def _rewrite(lake: Lake, table: str, suite: str, chosen: pl.Expr, **values: pl.E
 
 
 def scope_of(table: str) -> str:
-    """An id means one case only within a version, or within a run."""
-    return "dataset_version" if table == "cases" else "run_id"
+    """An id means one case only within a run, or a dataset hash: trials share a version."""
+    return "dataset_hash" if table == "cases" else "run_id"
 
 
 def erase_text(lake: Lake, table: str, suite: str, ids: Mapping[str, Collection[str]]) -> None:
-    """`ids` has the cases' ids for each version and each run."""
+    """`ids` has the cases' ids for each dataset hash and each run."""
     keys = [f"{scope} {case_id}" for scope, own in ids.items() for case_id in own]
     chosen = pl.concat_str(scope_of(table), "case_id", separator=" ").is_in(keys)
     _rewrite(lake, table, suite, chosen, **dict.fromkeys(TEXT_COLUMNS[table], pl.lit(None)))

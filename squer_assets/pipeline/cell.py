@@ -10,6 +10,7 @@ from squer_assets.errors import InputError
 from squer_assets.hashing import digest
 from squer_assets.lake.answers import AnswerStore
 from squer_assets.pipeline.eval_sets import EvalSet
+from squer_assets.pipeline.snapshots import snapshot_rows
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
@@ -120,6 +121,14 @@ class Cell(Subject):
             for chunk in grid.with_columns(request_key=pl.lit("")).iter_slices(_AHEAD)
         ]
         return grid.with_columns(request_key=pl.concat(keys))
+
+    def note_cases(self) -> None:
+        """Store cases that are not frozen. No view shows them, but a purge finds their answers."""
+        part, suite = f"unfrozen-{digest(self.eval_set.part, self.asking.limit)}", self.suite.name
+        if not self.lake.has("cases", suite, part):
+            facts = {"dataset_version": self.eval_set.version, "dataset_hash": self.eval_set.hash}
+            rows = snapshot_rows(self.cases)
+            self.lake.write("cases", suite, part, rows, self.cases.at_a_time, **facts)
 
     def requests_for(self, keys: pl.Series) -> Iterator[Request]:
         wanted = keys.to_frame("request_key")

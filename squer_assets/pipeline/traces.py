@@ -25,31 +25,35 @@ Database = duckdb.DuckDBPyConnection
 _DISTINCTIVE = 16  # characters. Shorter text turns up by chance
 _TEXTS = "input, reference, context, fields"
 _CASE = f"suite, dataset_version, dataset_hash, case_id, {_TEXTS}"
+# Older lakes have a trial's cases only in its JSONL file.
 _TRIAL_CASES = f"""
     insert into trial_cases
     from read_json($files, format = 'newline_delimited', maximum_object_size = 1000000000,
         columns = {{{", ".join(f"{name}: 'text'" for name in _CASE.split(", "))}}})
 """
-# Beside the cases that match: themselves in other versions, and their harvested copies.
+# Beside the cases that match: themselves in a day's other revisions, in other versions, harvested.
 _CHOSEN = """
     create table chosen as
-    select suite, dataset_version, case_id from matching
+    select suite, dataset_hash, case_id from matching
     union
-    select c.suite, c.dataset_version, c.case_id from every_case as c
+    select c.suite, c.dataset_hash, case_id from every_case as c
+    join matching using (suite, dataset_version, case_id) where dataset_version like '%-%'
+    union
+    select c.suite, c.dataset_hash, c.case_id from every_case as c
     join matching as m on c.input is not distinct from m.input and case
         when m.dataset_version like '%-%' then c.case_id = m.suite || ':' || m.case_id
         else (c.suite, c.case_id) = (m.suite, m.case_id)
     end
 """
-# A run that was never committed has no known version, so any chosen id may be in it.
+# A run that was never committed has no known cases, so any chosen id may be in it.
 _SCOPED = """
     create table scoped as
-    select suite, dataset_version as scope, case_id from chosen
+    select suite, dataset_hash as scope, case_id from chosen
     union
     select r.suite, r.run_id, c.case_id
     from (select suite, run_id from outputs union select suite, run_id from requests) as r
-    left join (select distinct run_id, dataset_version from commits) as v using (run_id)
-    join chosen as c on c.suite = r.suite and coalesce(c.dataset_version = v.dataset_version, true)
+    left join (select distinct run_id, dataset_hash from commits) as v using (run_id)
+    join chosen as c on c.suite = r.suite and coalesce(c.dataset_hash = v.dataset_hash, true)
 """
 # A reply goes if a chosen case asked for it, or if nothing shows that it is another case's.
 _ANSWERS = """
@@ -70,8 +74,8 @@ _ANSWERS = """
 
 @dataclass(frozen=True)
 class Traces:
-    chosen: list[tuple[str, str, str]]  # suite, version and id
-    ids: dict[str, dict[str, set[str]]]  # by suite, and by version or run
+    chosen: list[tuple[str, str, str]]  # suite, dataset hash and id
+    ids: dict[str, dict[str, set[str]]]  # by suite, and by dataset hash or run
     tombstones: list[Row]
     counts: dict[str, int]  # rows with text, by table
     answers: dict[Path, set[str]]  # in the reuse store: request keys by file
