@@ -9,6 +9,7 @@ import pytest
 from fake_service import completion, echo, failure
 from helpers import numbered, until
 
+from squer_assets.errors import SquerError
 from squer_assets.lake import compaction
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline import purge
@@ -28,6 +29,12 @@ def holding(project, text):
             if text.lower().encode() in data.lower():
                 found.append(path.relative_to(project.root / "lakehouse").as_posix())
     return found
+
+
+def purge_here(project, where=WHERE):
+    """Quicker than the command, since it leaves out Dagster's storage and the reports."""
+    lake = Lake(project.root)
+    purge.carry_out(lake, purge.traces_of(lake, where), lambda *_: None)
 
 
 def reply(seen):
@@ -99,11 +106,11 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, 
     project.cli("verify")
 
 
-def test_it_waits_for_no_run_and_reaches_a_killed_ones_journal(project, service, rows):
+def test_it_waits_for_no_run_and_reaches_a_killed_trials_journal(project, service, rows):
     project.models(m=service.model(concurrency=12))
     project.suite(models=["m"], metrics=[])
-    service.reply = lambda seen: until(lambda: False, 30) if "11" in seen.prompt else echo(seen)
-    running = project.start("run")
+    service.reply = lambda seen: running.wait() and None if "11" in seen.prompt else echo(seen)
+    running = project.start("run", "--limit", 12)
     journals = (project.root / "lakehouse").glob
     until(lambda: sum(p.read_text().count("\n") for p in journals("answers/*/*.jsonl")) == 11)
     assert "run is in progress" in project.cli("purge", "--where", WHERE, "--yes", status=2).stderr
@@ -118,12 +125,21 @@ def test_it_waits_for_no_run_and_reaches_a_killed_ones_journal(project, service,
     assert len(service.requests) == 1
 
 
+def test_it_reaches_the_replies_of_a_reference_writer_that_was_stopped(served, service):
+    service.reply = reply
+    served.suite([{"input": text} for text in ("Zebulon", "kept", "rejected")], reference_model="m")
+    with pytest.raises(SquerError, match="left to write"):
+        served.run()
+    purge_here(served, "input = 'Zebulon'")
+    assert holding(served, "Zebulon") == []
+    assert any(path.startswith("answers") for path in holding(served, "kept"))
+
+
 def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch):
     project.run(status=3)
-    lake = Lake(project.root)
     monkeypatch.setattr(purge.erasure, "erase_results", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
-        purge.carry_out(lake, purge.traces_of(lake, WHERE), lambda *_: None)
+        purge_here(project)
     assert "interrupted" in project.cli("verify", status=1).stdout
     project.cli("purge", "--where", WHERE, "--yes")
     assert [path for path in holding(project, "Zebulon") if "dagster" not in path] == []
@@ -158,13 +174,15 @@ def test_an_id_that_another_customer_had_is_left_alone(project):
         [{**row, "customer": "Zebulone\u0301"}, other], metrics=["macro_f1"], slices=["customer"]
     )
     project.run()
-    project.suite([{**other, "id": 1}], version="1.1.0")
+    project.suite(version="1.1.0")
+    project.run(limit=2)
+    project.cases([{**other, "id": 1}])
     project.run()
     printed = project.cli("purge", "--where", "fields->>'customer' like 'Zeb%'", "--yes").stdout
     assert "leaves out: qa@1.1.0 1" in printed
     assert holding(project, "Zebulon") == []
     assert project.column("select input from cases order by 1") == ["theirs", "theirs", None]
-    assert project.one("select count(output) from outputs") == 2
+    assert project.one("select count(output) from outputs") == 3
     assert project.run().outcomes[0].plan.is_unchanged
     project.cli("verify")
 

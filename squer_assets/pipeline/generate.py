@@ -30,7 +30,9 @@ def open_requests(cell: Cell, last: Attempt | None, attempt: Attempt) -> pl.Data
 
 
 def generate(cell: Cell) -> Attempt:
-    if not cell.is_trial:
+    if cell.is_trial:
+        cell.note_cases()
+    else:
         freeze(cell.lake, cell.eval_set)
     with cell.lake.lock("generate", cell.key):
         last = last_attempt(cell)

@@ -38,9 +38,10 @@ def write_references(
         if not (found := unwritten(project, load_eval_set(project, reference), limit)):
             return  # another process has written them
         cell, due = found
-        asker = Asker(
-            cell.store, f"references of {cell.key}", not cell.provider.is_reusable, caps, Progress()
-        )
+        payer, part = f"references of {cell.key}", f"{cell.key}-references"
+        cell.note_cases()
+        cell.lake.write("requests", cell.suite.name, part, due.lazy(), run_id=payer)
+        asker = Asker(cell.store, payer, not cell.provider.is_reusable, caps, Progress())
         asked = asker.ask(cell.provider, due["request_key"], cell.requests_for)
         answers = due.join(
             asker.find(due["request_key"]).collect(), on="request_key", maintain_order="left"
