@@ -13,7 +13,9 @@ from squer_assets.errors import SquerError
 from squer_assets.lake import compaction
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline import purge
+from squer_assets.pipeline.runs import Runs, rescore
 from squer_assets.pipeline.verify import verify
+from squer_assets.project import Project
 
 WHERE = "fields->>'customer' = 'Zebulon'"
 
@@ -133,6 +135,19 @@ def test_it_reaches_the_replies_of_a_reference_writer_that_was_stopped(served, s
     purge_here(served, "input = 'Zebulon'")
     assert holding(served, "Zebulon") == []
     assert any(path.startswith("answers") for path in holding(served, "kept"))
+
+
+def test_a_rescored_run_counts_the_cases_that_are_left(project, rows):
+    project.suite(models=["m"], metrics=["exact_match"], samples=2)
+    project.run(status=3)
+    paid = project.one("select input_tokens from runs")
+    purge_here(project)
+    project.suite(metrics=["contains"])
+    loaded = Project(project.root)
+    entry = rescore(Runs(loaded, loaded.suite("qa")).last())
+    names = ("n_cases", "n_answers", "n_errors", "input_tokens")
+    assert [entry[name] for name in names] == [10, 20, 0, paid]
+    assert verify(Lake(project.root), "qa") == (2, [])
 
 
 def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch):

@@ -113,9 +113,13 @@ def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str
 
 
 def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
-    """Counts, money and latency. A sum with an unknown in it is unknown."""
-    status = pl.col("status")
-    answered = status != "error"
+    """Counts, money and latency. A sum with an unknown in it is unknown.
+
+    The counts are of the cases that a purge has left, as the totals are. What was paid stays paid.
+    """
+    answered = pl.col("status") != "error"
+    is_left = pl.col("case_id").is_in(subject.cases.ids.implode())
+    status = pl.col("status").filter(is_left)
 
     def total(name: str) -> pl.Expr:
         values = pl.col(name).filter(answered)
@@ -127,9 +131,9 @@ def summary(subject: Subject, attempt: Attempt) -> dict[str, Any]:
         *((status == kind).sum().alias(f"n_{kind}") for kind in ("empty", "refused", "cut_off")),
         model_version=versions.replace("", subject.origin["model_version"]),
         started_at=pl.first("started_at"),
-        n_answers=answered.sum(),
-        n_errors=(~answered).sum(),
-        n_reused=pl.sum("is_reused"),
+        n_answers=(status != "error").sum(),
+        n_errors=(status == "error").sum(),
+        n_reused=pl.col("is_reused").filter(is_left).sum(),
         cost_per_1k_usd=total("cost_usd") / answered.sum() * 1000,
         latency_p95_ms=LATENCY_P95,
     )

@@ -50,12 +50,9 @@ def _faults(lake: Lake, entry: Commit, purged: Collection[str]) -> Iterator[str]
     if totals.select(names).to_dicts() != manifest["totals"]:
         yield "its totals are not those in `slices`"
     outputs = lake.read("outputs", suite, [entry["outputs_part"]])
-    found, stated = (
-        outputs.select(pl.len()).collect().item(),
-        entry["n_answers"] + entry["n_errors"],
-    )
-    if found != stated:
-        yield f"it counts {stated:,} answers, and `outputs` has {found:,}"
+    sums = _result_sums(lake, entry, purged)
+    if (stated := entry["n_answers"] + entry["n_errors"]) != sums["lines"]:
+        yield f"it counts {stated:,} answers, and {entry['results_path']} has {sums['lines']:,}"
 
     def rows(table: pl.LazyFrame, *columns: str) -> Iterator[tuple[Any, ...]]:
         kept = table.filter(~pl.col("case_id").is_in(purged)).select("case_id", *columns)
@@ -63,7 +60,6 @@ def _faults(lake: Lake, entry: Commit, purged: Collection[str]) -> Iterator[str]
 
     # Sums of hashes compare two sets of rows in any order, and in no memory.
     scores = lake.read("scores", suite, entry["scores_parts"])
-    sums = _result_sums(lake, entry, purged)
     stored = {
         "outputs": sum(map(hash, rows(outputs, "sample", *ANSWER_COLUMNS))),
         "scores": sum(map(hash, rows(scores, "sample", "metric", *SCORE_COLUMNS))),
@@ -92,6 +88,7 @@ def _result_sums(lake: Lake, entry: Commit, purged: Collection[str]) -> Counter[
     with (lake.root / entry["results_path"]).open("rb") as file:
         for line in file:
             result: Row = from_json(line)
+            sums["lines"] += 1
             if (case_id := result["case_id"]) in purged:
                 continue
             key = case_id, result["sample"]
