@@ -8,7 +8,10 @@ import polars as pl
 import pytest
 from fake_service import completion, echo, failure
 from helpers import numbered, until
+from test_batch import BatchService
 
+import squer_assets
+from squer_assets.defs.instance import open_instance
 from squer_assets.errors import SquerError
 from squer_assets.lake import compaction
 from squer_assets.lake.store import Lake
@@ -55,10 +58,13 @@ def rows(project, service):
         m=service.model(), n=service.model(model="n"), judge=service.model(model="judge")
     )
     project.write("metrics/quality.yaml", "{version: 1.0.0, judge: judge, criteria: {good: x}}")
-    rows = [{**row, "customer": "Other"} for row in numbered(12)]
+    shared = {"customer": "Other", "tags": "['a']", "home": {"at": 1}, "via": "provider_outputs"}
+    rows = [row | shared for row in numbered(12)]
     for i, note in enumerate(("Zürich", "rejected")):
         rows[i] |= {"input": f"I am Zebulon, {note}. ANSWER: Zebulon's {i}", "customer": "Zebulon"}
-    project.suite(rows, models=["m", "n"], metrics=["exact_match", "quality"], slices=["customer"])
+        rows[i] |= {"tags": "['a', 'zebulon tag']", "home": {"at": 1, "of": "Zebulon M"}}
+    slices = ["customer", "tags", "home"]
+    project.suite(rows, models=["m", "n"], metrics=["exact_match", "quality"], slices=slices)
     return rows
 
 
@@ -92,6 +98,10 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, 
     assert "backups" in printed
     assert holding(project, "Zebulon") == []
     assert (project.sql("from metric_history"), project.sql(others)) == (totals, kept)
+    assert project.one("select count(distinct slice_value) from slices") == 4 + 3
+    with open_instance(project.root) as instance:  # its names are not the customer's text
+        events = [event for run in instance.get_runs() for event in instance.all_logs(run.run_id)]
+    assert any("provider_outputs" in event.message for event in events)
     assert "Question 5" in (project.root / "lakehouse/reports/qa.html").read_text()
     assert project.one("select count(*) from tombstones") == 5
     assert "0 faults" in project.cli("verify").stdout
@@ -135,6 +145,19 @@ def test_it_reaches_the_replies_of_a_reference_writer_that_was_stopped(served, s
     purge_here(served, "input = 'Zebulon'")
     assert holding(served, "Zebulon") == []
     assert any(path.startswith("answers") for path in holding(served, "kept"))
+
+
+def test_a_batch_that_is_collected_afterwards_brings_nothing_back(project, service, rows):
+    api = BatchService()
+    service.reply = lambda seen: failure(401) if seen.path.endswith("/b0") else api(seen)
+    project.models(m=service.model(batch=True))
+    project.suite(models=["m"], metrics=[])
+    assert squer_assets.run(project=project.root).exit_code == 3
+    purge_here(project)
+    service.reply = api
+    project.suite(rows[2:], version="1.1.0")
+    project.run()
+    assert (api.sizes, holding(project, "Zebulon")) == ([12], [])
 
 
 def test_a_rescored_run_counts_the_cases_that_are_left(project, rows):

@@ -22,7 +22,7 @@ def scrub(root: Path, texts: list[str], slice_names: Mapping[str, str]) -> None:
     plain = dict.fromkeys(texts, "(purged)")
     changes = plain | {escaped(text): new for text, new in plain.items()}
     for old, new in slice_names.items():  # a name may be short, so its surroundings count too
-        changes |= {f" = {escaped(old)}{end}": f" = {new}{end}" for end in (" |", " (", "\\:")}
+        changes |= {f" = {escaped(old)}{end}": f" = {new}{end}" for end in (" |", " (", "\\:", ",")}
         changes |= {f" = {old}{end}": f" = {new}{end}" for end in (" (", ":")}
         if len(old) > 100:  # it may be shown cut short
             changes[escaped(old[:100])] = changes[old[:100]] = new

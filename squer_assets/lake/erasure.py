@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from squer_assets.files import replacing
+from squer_assets.files import replacing, write_text
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.packs import compaction_lock, sweep
 from squer_assets.lake.store import Lake, scan, write_parquet
@@ -89,5 +89,9 @@ def erase_results(path: Path, ids: Collection[str]) -> None:
 
 
 def erase_answers(path: Path, keys: Collection[str]) -> None:
+    if path.suffix == ".json":  # a batch's note: only the answers that it lists are collected
+        note = json.loads(path.read_text())
+        note["keys"] = [key for key in note["keys"] if key not in keys]
+        return write_text(path, json.dumps(note))
     kept = pl.read_parquet(path, glob=False).filter(~pl.col("request_key").is_in(keys))
     write_parquet(path, kept.lazy())

@@ -4,7 +4,6 @@ import glob
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from squer_assets.lake.packs import compaction_lock
 from squer_assets.lake.store import Lake, Row
 from squer_assets.names import composed
 from squer_assets.pipeline.snapshots import content_hashes
+from squer_assets.project.typed_lists import typed_list
 
 Database = duckdb.DuckDBPyConnection
 _DISTINCTIVE = 16  # characters. Shorter text turns up by chance
@@ -63,13 +63,20 @@ _ANSWERS = """
     ),
     own as (from asked semi join scoped using (suite, scope, case_id)),
     clear as (select scope from asked except select scope from own),
-    stored as (from read_parquet($files, filename = true, hive_partitioning = false))
+    stored as ({stored})
     select filename, request_key, true from stored semi join own using (request_key)
     union all
     select filename, request_key, false
     from (from stored where paid_by <> '' and split_part(paid_by, ' ', 1) not in (from clear))
     anti join asked using (request_key)
 """
+_STORED = {
+    "answers/*/*.parquet": "from read_parquet($files, filename = true, hive_partitioning = false)",
+    # A batch that a killed run has left would bring its answers after the purge.
+    "answers/*/batches/*.json": """select filename, unnest(keys) as request_key, '?' as paid_by
+        from read_json($files, filename = true, hive_partitioning = false,
+            columns = {keys: 'text[]'})""",
+}
 
 
 @dataclass(frozen=True)
@@ -117,9 +124,11 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(item)
     elif isinstance(value, str):
         yield from (value.strip(), composed(value).strip())
-        if value.startswith("["):  # a list, as a role's column or a spreadsheet holds it
-            with suppress(ValueError):
-                yield from _leaves(json.loads(value))
+        # A list or an object, as a role's column, a spreadsheet or a slice's name holds it.
+        if value.lstrip().startswith(("[", "{")):
+            cell = f"[{value}]" if value.lstrip()[0] == "{" else value
+            if isinstance(items := typed_list(cell), list):
+                yield from _leaves(items)
     elif value is not None:
         yield json.dumps(value)
 
@@ -130,15 +139,15 @@ def _values(*texts: Any) -> set[str]:
 
 def _own_names(db: Database, suites: set[str], values: set[str]) -> Iterator[tuple[str, str]]:
     sliced = " union ".join(f"select suite, slice_value from {t}" for t in erasure.SLICED_TABLES)
-    for suite, value in db.sql(sliced).fetchall():
-        if suite in suites and value in values and value != "all":
+    for suite, name in db.sql(sliced).fetchall():
+        for value in values.intersection(_leaves(name)) if suite in suites else ():
             others = db.cursor().execute(
                 f"select {_TEXTS} {_of('every_case', 'anti')} where suite = $1 and ("
                 "contains(nfc_normalize(fields), $2) or $3 in (input, reference, context))",
                 [suite, json.dumps(value, ensure_ascii=False)[1:-1], value],
             )
             if not any(value in _values(*row) for row in iter(others.fetchone, None)):
-                yield suite, value
+                yield suite, name
     having = "select 1 {} where suite = d.suite and contains(lower(reference), lower(d.name))"
     yield from db.sql(
         "from (select distinct suite, row ->> 'class' as name from details where kind = 'classes') "
@@ -162,12 +171,15 @@ def find(lake: Lake, where: str, unfinished: list[list[str]]) -> Traces:
         cases = [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
         values = {v for case in cases for v in _values(*map(case.get, _TEXTS.split(", ")))}
         names: dict[str, dict[str, str]] = {}
-        for suite, name in _own_names(db, set(ids), values):
+        for suite, name in _own_names(db, set(ids), values - {"all"}):
             names.setdefault(suite, {})[name] = f"purged-{uuid.uuid4().hex[:8]}"
         for table, column in (("outputs", "output"), ("outputs", "error"), ("scores", "reason")):
             only = f"select {column} {_of(table)} except select {column} {_of(table, 'anti')}"
             values |= {text for (text,) in db.sql(only).fetchall() if text}
-        texts = sorted(value for value in values if len(value) >= _DISTINCTIVE)
+        # What other cases have too, such as a model's name, is not this customer's.
+        only = f"select unnest($1::text[]) except select unnest(fields ->> '$.*') {others}"
+        distinctive = [value for value in values if len(value) >= _DISTINCTIVE]
+        texts = [text for (text,) in db.execute(only, [distinctive]).fetchall()]
         answers, untraced = _answers(db, lake, texts) if ids else ({}, 0)
         counts = {
             table: db.sql(f"select count(coalesce({', '.join(text)})) {_of(table)}").fetchall()[0][
@@ -192,14 +204,16 @@ def find(lake: Lake, where: str, unfinished: list[list[str]]) -> Traces:
 def _answers(db: Database, lake: Lake, texts: list[str]) -> tuple[dict[Path, set[str]], int]:
     for store in answer_stores(lake):
         store.fold_journals()
-    found: dict[Path, set[str]] = {}
-    if not (files := sorted(lake.root.glob("answers/*/*.parquet"))):
-        return found, 0
-    rows = db.execute(_ANSWERS, {"files": [glob.escape(str(path)) for path in files]}).fetchall()
+    rows, found = [], dict[Path, set[str]]()
+    for pattern, stored in _STORED.items():
+        if names := [glob.escape(str(path)) for path in lake.root.glob(pattern)]:
+            rows += db.execute(_ANSWERS.format(stored=stored), {"files": names}).fetchall()
     # Learned scores, and judgements made outside a suite, belong to no run.
-    unowned = pl.scan_parquet(files, glob=False, include_file_paths="file").filter(paid_by="")
-    needles = pl.lit(texts, pl.List(pl.String))
-    quoting = unowned.filter(pl.coalesce("output", "data").str.contains_any(needles))
-    for file, key, *_ in [*rows, *quoting.select("file", "request_key").collect().rows()]:
+    if files := list(lake.root.glob("answers/*/*.parquet")):
+        unowned = pl.scan_parquet(files, glob=False, include_file_paths="file").filter(paid_by="")
+        said = pl.concat_str("output", "data", "reasoning", ignore_nulls=True)
+        quoting = unowned.filter(said.str.contains_any(pl.lit(texts, pl.List(pl.String))))
+        rows += quoting.select("file", "request_key", True).collect().rows()
+    for file, key, _ in rows:
         found.setdefault(Path(file), set()).add(key)
     return found, sum(not is_traced for *_, is_traced in rows)
