@@ -17,7 +17,7 @@ from squer_assets.lake import compaction
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline import purge
 from squer_assets.pipeline.runs import Runs, rescore
-from squer_assets.pipeline.verify import verify
+from squer_assets.pipeline.verify import unreadable, verify
 from squer_assets.project import Project
 
 WHERE = "fields->>'customer' = 'Zebulon'"
@@ -251,6 +251,7 @@ def test_verify_names_each_kind_of_damage(served):
         "scores/qa/*t": (lambda path: path.write_bytes(path.read_bytes()[:99]), "damaged"),
         "outputs/qa/*t": (lambda path: path.unlink(), "missing"),
         "commits/qa/*": (lambda path: path.unlink(), "no commit names it"),
+        "snapshots/qa/*": (lambda path: path.unlink(), "no snapshot names"),
         "runs/qa/*/results*": (lambda path: path.write_text(""), "results-1.jsonl"),
     }
     for pattern, (damage, cause) in damages.items():
@@ -260,3 +261,8 @@ def test_verify_names_each_kind_of_damage(served):
         damage(path)
         assert cause in verify(lake, "qa")[1][0]
         path.write_bytes(whole)
+    assert unreadable(lake) == []
+    (path,) = lake.root.glob("answers/*/*.parquet")
+    path.with_stem("torn").write_bytes(path.read_bytes()[:99])
+    compaction.compact(lake)
+    assert "torn.parquet: it is damaged" in served.cli("verify", status=1).stdout

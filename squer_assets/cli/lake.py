@@ -38,13 +38,14 @@ def verify(
     """Check the stored rows against their manifests. The status is 1 if any differ."""
     from squer_assets.lake.store import Lake
     from squer_assets.pipeline.purge import pending_path
-    from squer_assets.pipeline.verify import verify
+    from squer_assets.pipeline.verify import unreadable, verify
     from squer_assets.starter import project_root
 
-    lake, revisions, faults = Lake(project_root(".")), 0, list[str]()
+    lake, revisions = Lake(project_root(".")), 0
     if stray := set(suites or ()) - set(known := lake.suites()):
         raise InputError(unknown("suite", min(stray), known))
     with lake.in_use():
+        faults = [] if suites else unreadable(lake)
         for suite in suites or known:
             checked, found = verify(lake, suite)
             revisions, faults = revisions + checked, faults + found

@@ -56,7 +56,8 @@ def _pack(lake: Lake) -> int:
     """Publish one generation, with at most one new pack for each table. Returns the parts taken."""
     sweep(lake.root, time.time() - GRACE_SECONDS)  # a killed compaction may have left a pack
     for store in answer_stores(lake):
-        store.merge()
+        with suppress(pl.exceptions.PolarsError):  # one model's damaged file must not stop all runs
+            store.merge()
     old, index = current_generation(lake.root), lake.index().collect()
     replaced, entries, taken = set[str](), [], 0
     for table in TABLES:

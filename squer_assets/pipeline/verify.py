@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json
 
+from squer_assets.lake.packs import current_generation
 from squer_assets.lake.store import Lake, Row
 from squer_assets.pipeline.commit import Commit
 from squer_assets.pipeline.results_file import ANSWER_COLUMNS, SCORE_COLUMNS
@@ -18,22 +19,41 @@ _PARTS = ("cases_part", "outputs_part", "scores_parts", "slices_part")
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
+def unreadable(lake: Lake) -> list[str]:
+    """The damaged Parquet files, whether or not a revision names them: any breaks its readers."""
+    faults, retired = [], current_generation(lake.root).retired
+    for path in sorted(lake.root.glob("*/**/*.parquet")):
+        if (name := path.relative_to(lake.root).as_posix()) not in retired:
+            try:
+                pl.scan_parquet(path, glob=False).collect_schema()
+            except FileNotFoundError:
+                pass  # it has been merged into another meanwhile
+            except (OSError, pl.exceptions.PolarsError) as error:
+                faults.append(f"{name}: it is damaged: {error}")
+    return faults
+
+
 def verify(lake: Lake, suite: str) -> tuple[int, list[str]]:
     """The number of revisions, and what is wrong with them."""
+    # Listed first, so that a run which starts and ends meanwhile does not pass for a killed one.
+    manifests = sorted((lake.root / "runs" / suite).glob("*/manifest-*.json"))
     try:
         commits = {entry["manifest_path"]: entry for entry in lake.rows("commits", suite)}
         tombstones = lake.read("tombstones", suite).collect()
+        frozen = {None, *lake.read("snapshots", suite).collect()["cases_part"]}
     except (OSError, pl.exceptions.PolarsError) as error:
         return 0, [f"{suite}: its log cannot be read: {error}"]
     faults = []
     for path, entry in sorted(commits.items()):
         purged = set(tombstones.filter(dataset_version=entry["dataset_version"])["case_id"])
+        if entry["cases_part"] not in frozen:
+            faults.append(f"{path}: no snapshot names its cases, so `cases` lacks them")
         try:
             faults += [f"{path}: {fault}" for fault in _faults(lake, entry, purged)]
         except (OSError, ValueError, KeyError, pl.exceptions.PolarsError) as error:
             faults.append(f"{path}: a file is missing or damaged: {error}")
     # A run that was killed before its commit leaves a manifest too, but never an earlier one.
-    for path in sorted((lake.root / "runs" / suite).glob("*/manifest-*.json")):
+    for path in manifests:
         name = path.relative_to(lake.root).as_posix()
         if name not in commits:
             faults.append(f"{name}: no commit names it. If its run was killed, run it again")
