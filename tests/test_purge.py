@@ -16,6 +16,7 @@ from squer_assets.errors import SquerError
 from squer_assets.lake import compaction
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline import purge
+from squer_assets.pipeline.baseline_file import load_baseline, save_baseline
 from squer_assets.pipeline.runs import Runs, rescore
 from squer_assets.pipeline.verify import unreadable, verify
 from squer_assets.project import Project
@@ -40,6 +41,11 @@ def purge_here(project, where=WHERE):
     """Quicker than the command, since it leaves out Dagster's storage and the reports."""
     lake = Lake(project.root)
     purge.carry_out(lake, purge.traces_of(lake, where), lambda *_: None)
+
+
+def runs_of(project):
+    loaded = Project(project.root)
+    return Runs(loaded, loaded.suite("qa"))
 
 
 def reply(seen):
@@ -166,11 +172,21 @@ def test_a_rescored_run_counts_the_cases_that_are_left(project, rows):
     paid = project.one("select input_tokens from runs")
     purge_here(project)
     project.suite(metrics=["contains"])
-    loaded = Project(project.root)
-    entry = rescore(Runs(loaded, loaded.suite("qa")).last())
+    entry = rescore(runs_of(project).last())
     names = ("n_cases", "n_answers", "n_errors", "input_tokens")
     assert [entry[name] for name in names] == [10, 20, 0, paid]
     assert verify(Lake(project.root), "qa") == (2, [])
+
+
+def test_what_is_left_can_be_saved_and_a_suite_outlives_all_its_cases(served, tmp_path):
+    served.suite(numbered(3))
+    served.run()
+    purge_here(served, "case_id = 'c0'")
+    save_baseline(runs_of(served).current(), tmp_path / "saved")
+    assert [case[0] for case in load_baseline(tmp_path / "saved")[0].cases] == ["c1", "c2"]
+    purge_here(served, "true")
+    served.suite(numbered(5)[3:], version="1.1.0")
+    served.run()
 
 
 def test_an_interrupted_purge_is_finished_by_the_next(project, rows, monkeypatch):

@@ -77,14 +77,15 @@ def _saved(run: Run) -> str:
         case_id: [case_id, content, [], []]
         for case_id, content in run.contents(run.manifest["case_columns"]).iter_rows()
     }
-    for case_id, latency, cost in run.answers().collect().iter_rows():
+    is_left = pl.col("case_id").is_in(list(cases))  # by a purge
+    for case_id, latency, cost in run.answers().filter(is_left).collect().iter_rows():
         cases[case_id][2].append([latency and round(latency), cost])
     untested = [
         name for name in run.manifest["metrics"] if not getattr(run.metric(name), "has_test", True)
     ]
     scores = (
         run.scores()
-        .filter(~(pl.col("metric").is_in(untested) & pl.col("stats").is_not_null()))
+        .filter(is_left, ~(pl.col("metric").is_in(untested) & pl.col("stats").is_not_null()))
         .collect()
     )
     metrics = {

@@ -65,7 +65,11 @@ class Runs:
         return self._runs.setdefault(entry["run_id"], Run(self, entry))
 
     def previous(self, run: "Run") -> "Run | None":
-        return self.last(pl.col("asked_at") < run.commit["asked_at"], model=run.model)
+        """None, too, where a purge has left it no case to compare."""
+        if not (old := self.last(pl.col("asked_at") < run.commit["asked_at"], model=run.model)):
+            return None
+        cases = self.lake.read("cases", self.suite.name, [old.commit["cases_part"]])
+        return old if cases.select(pl.count("fields")).collect().item() else None
 
     def find(self, reference: str, model: str | None) -> "Run":
         """By an id or its start, a version, a date (the last run by then) or a model's name."""
@@ -179,8 +183,8 @@ class Run:
             (metric,) = create_metrics([{entry["metric"]: entry["settings"]}]).values()
         except InputError:
             return None
-        cases = self.eval_set.cases
-        metric._corpus = Corpus(self.runs.project.root, (), lambda name: decode(cases.column(name)))
+        root = self.runs.project.root
+        metric._corpus = Corpus(root, (), lambda name: decode(self.eval_set.cases.column(name)))
         return metric
 
 

@@ -30,7 +30,11 @@ def run_report(lake: Lake, commit: Row, commits: pl.DataFrame) -> RunReport:
 
 
 def _commonest(rows: pl.LazyFrame, column: str) -> list[tuple[str, int]]:
-    counted = rows.group_by(column).len().sort("len", column, descending=True)
+    counted = (
+        rows.group_by(pl.col(column).fill_null("(purged)"))
+        .len()
+        .sort("len", column, descending=True)
+    )
     return counted.head(3).collect().rows()
 
 
