@@ -282,3 +282,5 @@ def test_verify_names_each_kind_of_damage(served):
     path.with_stem("torn").write_bytes(path.read_bytes()[:99])
     compaction.compact(lake)
     assert "torn.parquet: it is damaged" in served.cli("verify", status=1).stdout
+    with pytest.raises(SquerError, match="squer verify"):
+        purge_here(served, "true")

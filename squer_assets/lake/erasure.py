@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def drop_leftovers(lake: Lake) -> None:
     """Retired files and killed processes' scratch files hold copies too."""
     with compaction_lock(lake.root):
         sweep(lake.root, math.inf)
+        shutil.rmtree(lake.work / "spill", ignore_errors=True)
     for scratch in lake.root.glob("*/**/.*.tmp"):
         scratch.unlink(missing_ok=True)
 

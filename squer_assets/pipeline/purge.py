@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from squer_assets.errors import InputError
+import duckdb
+
+from squer_assets.errors import InputError, SquerError
 from squer_assets.files import write_text
 from squer_assets.lake import erasure
 from squer_assets.lake.store import Lake
@@ -35,7 +37,10 @@ def pending_path(lake: Lake) -> Path:
 
 def traces_of(lake: Lake, where: str) -> Traces:
     path = pending_path(lake)
-    return find(lake, where, json.loads(path.read_text()) if path.exists() else [])
+    try:
+        return find(lake, where, json.loads(path.read_text()) if path.exists() else [])
+    except duckdb.Error as error:
+        raise SquerError(f"cannot read the lake; `squer verify` may say why: {error}") from None
 
 
 def carry_out(
