@@ -22,17 +22,21 @@ _DEBIAN = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
 PATH = os.pathsep.join(map(str, [Path(sys.executable).parent, *_DEBIAN, os.environ["PATH"]]))
 
 
+def free_ports() -> Iterator[int]:
+    """Below those that the system hands out, so none is taken before its server has started."""
+    for port in range(10_000 + os.getpid() % 2_000 * 10, 32_768):
+        with suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
+
+
 class Cluster:
     """Its checkouts share PostgreSQL, Redis and the lake, and nothing else."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self.stack, self.lake = folder, stack, folder / "lake"
         self.lake.mkdir()
-        with ExitStack() as probes:
-            self.ports = {
-                usual: probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for usual in ("5432", "6379", "3000")
-            }
+        self.ports = dict(zip(("5432", "6379", "3000"), free_ports(), strict=False))
         self.passwords = {f"{name}_PASSWORD": secrets.token_hex() for name in ("POSTGRES", "REDIS")}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DAGSTER", "CELERY"))}
         self.environment = {**inherited, **self.passwords, "PATH": PATH}
