@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,14 @@ def serve(root: Path, jobs: int) -> int:
         if run and run.status == dg.DagsterRunStatus.STARTING:
             with alive(root, run_id):
                 command = [sys.executable, "-P", "-m", __name__, run_id]
-                subprocess.run(command, cwd=root, env=environment, check=True)
+                try:
+                    subprocess.run(command, cwd=root, env=environment, check=True)
+                except SystemExit:  # terminated. Until `cancel` says so, it must not pass for dead
+                    ended = dg.RunsFilter([run_id], statuses=[dg.DagsterRunStatus.CANCELED])
+                    deadline = time.monotonic() + 20
+                    while not instance.get_runs_count(ended) and time.monotonic() < deadline:
+                        time.sleep(0.1)
+                    raise
 
     def cancel(request: Any, **_: Any) -> None:
         """The launcher only revokes the task. The run would pass for a crash, and be retried."""
