@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 import cluster_setup
 import dagster as dg
@@ -19,7 +20,7 @@ import sqlalchemy
 from fake_service import echo, failure
 from helpers import Workspace, numbered, program, until
 
-from squer_assets.defs.instance import open_instance
+from squer_assets.defs.instance import close_dead_runs, open_instance
 from squer_assets.files import locked
 from squer_assets.providers.limits import Budget, CapReached, Caps
 from squer_assets.providers.openai import OpenAI
@@ -134,14 +135,13 @@ def test_two_workers_keep_one_pace_and_give_the_rows_of_a_local_run(machines, se
     service.reply = reply
     machines.write("qa", cases, **models)
     command = machines.head.start(*LAUNCH, "qa")
-    until(lambda: {seen.body["model"] for seen in service.requests} == set(models), 120)
-    before, released_at = len(times), time.monotonic()
+    until(lambda: len(times) == 4, 120)  # all that both may send, so no later turn is booked
+    released_at = time.monotonic()
     released.set()
     assert "24 new calls" in finish(command)
     assert {folder_of(run) for run in machines.runs("qa")} == set(machines.workers)
     assert len(times) == 48
-    # Each worker may have had one turn booked already. With a pace each, this would be half.
-    assert max(times) - released_at >= (48 - before - 3) * 60 / 1200
+    assert max(times) - released_at >= 42 * 60 / 1200  # with a pace each, it would be half
 
     project.models(**models)
     project.suite(cases, models=list(models))
@@ -217,11 +217,15 @@ def test_a_terminated_cell_stops_and_is_not_retried(machines, service):
     command = machines.head.start(*LAUNCH, "stopped")
     until(lambda: service.requests, 120)
     machines.launcher.terminate(machines.runs("stopped")[0].run_id)
+    look = partial(close_dead_runs, machines.instance, machines.head.root)  # as each worker does
+    until(lambda: look() or not machines.runs("stopped", STARTED))
     assert "it was canceled" in finish(command, status=3)
     for claim in machines.cluster.lake.glob("answers/*/*.claim"):
-        assert until(lambda claim=claim: is_free(claim), 20)  # so its process is gone
+        assert until(lambda claim=claim: is_free(claim))  # so its process is gone
     released.set()
-    assert [run.status.value for run in machines.runs("stopped")] == ["CANCELED"]
+    (run,) = machines.runs("stopped")
+    failures = machines.instance.all_logs(run.run_id, of_type=dg.DagsterEventType.RUN_FAILURE)
+    assert (run.status.value, failures) == ("CANCELED", [])
 
 
 @pytest.mark.large
@@ -231,7 +235,7 @@ def test_a_killed_worker_loses_no_answer_and_doubles_no_row(machines, service):
     command = machines.head.start(*LAUNCH, "killed", "--fresh", "--max-calls", 34)
     until(lambda: len(service.requests) == 16, 120)
     with redis.from_url(machines.cluster.urls["SQUER_REDIS_URL"]) as broker:
-        assert broker.hlen("unacked") == 0  # so no visibility timeout can send the cell again
+        until(lambda: not broker.hlen("unacked"))  # so no visibility timeout sends it again
     (first,) = machines.runs("killed")
     victim = machines.workers.pop(folder_of(first))
     os.killpg(victim.pid, signal.SIGKILL)
@@ -258,7 +262,10 @@ def test_no_password_reaches_a_log_a_message_or_the_lake(machines, service):
         machines.head.cli(*LAUNCH, "any")
     files = [*cluster.folder.glob("*.log"), *cluster.lake.rglob("*")]
     files += (cluster.folder / "redis").rglob("*.aof")
-    seen = b"".join(path.read_bytes() for path in files if path.is_file())
+    seen = b""
+    for path in files:
+        with suppress(IsADirectoryError, FileNotFoundError):  # the servers' scratch files go
+            seen += path.read_bytes()
     assert b"execute_job" in seen
     database = psycopg2.connect(cluster.urls["SQUER_POSTGRES_URL"].replace("+psycopg2", ""))
     with database.cursor() as cursor:

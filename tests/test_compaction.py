@@ -4,12 +4,14 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import polars as pl
 import pytest
-from helpers import numbered
+from helpers import numbered, until
 
 import squer_assets
 from squer_assets.lake import answers, catalog, compaction
@@ -127,35 +129,36 @@ def test_a_run_ends_with_it(filled, monkeypatch):
 
 
 def test_readers_see_whole_runs_beside_a_writer_and_a_compactor(project):
-    lake, done, seen, faults = Lake(project.root), threading.Event(), [], []
+    lake, done, seen = Lake(project.root), threading.Event(), []
     add_run(lake, 0)
     query = "select count(*), count(distinct (run_id, case_id)), count(distinct run_id) from scores"
     held = squer_assets.connect(project.root)  # opened before any compaction, and never again
 
     def read():
-        try:
-            while not done.is_set():
-                seen.append(held.execute(query).fetchall()[0])
-        except duckdb.Error as error:
-            faults.append(error)
+        while not done.is_set():
+            seen.append(held.execute(query).fetchall()[0])
 
     def compact():
         while not done.is_set():
             compaction.compact(lake)
 
-    threads = [threading.Thread(target=work) for work in (read, compact)]
-    for thread in threads:
-        thread.start()
-    for number in range(1, 120):
-        add_run(lake, number)
-        time.sleep(0.02)
-    done.set()
-    for thread in threads:
-        thread.join()
-    assert faults == []
+    def has_caught_up(runs):
+        is_packed = lake.index().filter(table="commits").collect().height == runs
+        return (is_packed and seen and seen[-1][2] == runs) or any(w.done() for w in workers)
+
+    with ThreadPoolExecutor() as pool:
+        workers = [pool.submit(work) for work in (read, compact)]
+        try:
+            for number in range(1, 120):
+                add_run(lake, number)
+                if number % 10 == 9:  # so neither falls far behind, however it is scheduled
+                    until(partial(has_caught_up, number + 1))
+        finally:
+            done.set()
+    assert [worker.exception() for worker in workers] == [None, None]
     assert [row for row in seen if not row[0] == row[1] == 10 * row[2]] == []
     assert seen == sorted(seen)
-    assert len(set(seen)) > 3
+    assert len(set(seen)) >= 12
     compaction.sweep(lake.root, time.time() + 1)
     assert held.execute(query).fetchall() == [(1200, 1200, 120)]
 

@@ -8,8 +8,8 @@ import threading
 
 import duckdb
 import pytest
-from fake_service import completion
-from helpers import Workspace, numbered
+from fake_service import completion, echo
+from helpers import Workspace, numbered, until
 
 import squer_assets
 
@@ -34,9 +34,10 @@ def test_an_empty_lake_has_the_contracts_views(project):
 
 
 @pytest.mark.large
-def test_eight_cells_at_once_while_the_catalog_is_held(project, mock):
-    server = mock("--latency-ms", 100)
-    project.models(**{m: server.model(model=m, concurrency=1) for m in "abcd"})
+def test_eight_cells_at_once_while_the_catalog_is_held(project, service):
+    all_eight = threading.Barrier(8, timeout=120)  # a request is answered only with seven others
+    service.reply = lambda seen: (all_eight.wait(), echo(seen))[1]
+    project.models(**{m: service.model(model=m, concurrency=1) for m in "abcd"})
     for name in ("one", "two"):
         rows = [{**row, "input": name + row["input"]} for row in numbered(30)]
         project.suite(rows, name=name, models=list("abcd"))
@@ -46,7 +47,7 @@ def test_eight_cells_at_once_while_the_catalog_is_held(project, mock):
         counts = "select count(*), count(distinct (run_id, case_id)), sum(value) from scores"
         assert held.execute(counts).fetchall() == [(240, 240, 240)]
         assert len(project.json("sql", "from leaderboard")) == 8
-    assert (server.stats["requests"], server.stats["peak_concurrency"]) == (240, 8)
+    assert len(service.requests) == 240
 
 
 def test_processes_that_need_the_same_answers_pay_once(project, mock):
@@ -73,12 +74,14 @@ def test_a_reader_sees_each_revision_whole(project):
             while not done.is_set():
                 seen.update(lake.execute("select count(*) from scores").fetchall())
 
-    reader = threading.Thread(target=read)
+    reader = threading.Thread(target=read, daemon=True)
     reader.start()
+    until(lambda: seen)
     for turn in range(4):
         names = [{"exact_match": {"name": f"m{turn}{i}"}} for i in range(3)]
         project.suite(metrics=names)
         project.run()
+    until(lambda: (150,) in seen)
     done.set()
     reader.join()
     assert seen == {(50,), (150,)}

@@ -93,7 +93,8 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, 
         "reports",
         "dagster",
     }
-    totals, files = project.sql("from metric_history"), project.history_files()
+    history = "from metric_history order by all"
+    totals, files = project.sql(history), project.history_files()
     others = "from outputs where case_id not in ('c0', 'c1') order by all"
     kept = project.sql(others)
 
@@ -103,7 +104,7 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stays(project, service, 
     assert "datasets/qa.jsonl" in printed
     assert "backups" in printed
     assert holding(project, "Zebulon") == []
-    assert (project.sql("from metric_history"), project.sql(others)) == (totals, kept)
+    assert (project.sql(history), project.sql(others)) == (totals, kept)
     assert project.one("select count(distinct slice_value) from slices") == 4 + 3
     with open_instance(project.root) as instance:  # its names are not the customer's text
         events = [event for run in instance.get_runs() for event in instance.all_logs(run.run_id)]
@@ -129,6 +130,7 @@ def test_it_waits_for_no_run_and_reaches_a_killed_trials_journal(project, servic
     project.suite(models=["m"], metrics=[])
     service.reply = lambda seen: running.wait() and None if "11" in seen.prompt else echo(seen)
     running = project.start("run", "--limit", 12)
+    until(lambda: len(service.requests) == 12)
     journals = (project.root / "lakehouse").glob
     until(lambda: sum(p.read_text().count("\n") for p in journals("answers/*/*.jsonl")) == 11)
     assert "run is in progress" in project.cli("purge", "--where", WHERE, "--yes", status=2).stderr

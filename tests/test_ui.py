@@ -2,20 +2,19 @@
 
 import os
 import signal
-import socket
 import urllib.request
 from contextlib import contextmanager
 
+import dagster as dg
 import pytest
+from cluster_setup import free_ports
 from helpers import browser, numbered, until
 from playwright.sync_api import expect
 
 
 @contextmanager
 def ui(project):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = next(free_ports())
     process = project.start("ui", "--port", port, stdout=None, stderr=None, start_new_session=True)
 
     def is_up():
@@ -37,9 +36,10 @@ def ui(project):
 
 
 @pytest.mark.large
-def test_materialize_in_the_browser_and_then_bump(served, service):
+def test_materialize_in_the_browser_and_then_bump(served, service, dagster):
     served.suite(numbered(8, wrong_every=4))
     with ui(served) as url, browser() as page:
+        page.set_default_timeout(120_000)
         page.goto(f"{url}/locations/squer/jobs/evaluate")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("button", name="Confirm").click()
@@ -47,7 +47,9 @@ def test_materialize_in_the_browser_and_then_bump(served, service):
             page.get_by_role("button", name="All", exact=True).nth(dimension).click()
         assert service.requests == []
         page.get_by_role("button", name="Launch").click()
-        until(lambda: served.sql("from leaderboard"), 120)
+        made = dagster.instance.get_latest_materialization_event
+        until(lambda: made(dg.AssetKey("run_manifests")), 120)  # which follows the lake's commit
+        assert served.sql("from leaderboard")
 
         page.goto(f"{url}/assets/run_manifests?view=partitions&partition=qa@1.0.0|m")
         expect(page.get_by_role("cell", name="0.409 to 0.929", exact=True)).to_be_visible(
