@@ -19,7 +19,7 @@ import polars as pl
 from harness import SHARED, SQUER, mock_server, timed
 
 import squer_assets
-from squer_assets.lake import compaction
+from squer_assets.lake import catalog, compaction
 from squer_assets.lake.store import Lake, write_parquet
 
 RUNS, SUITES, MODELS, CASES = 5_000, 50, 10, 5_000
@@ -55,7 +55,7 @@ def add_history(root: Path) -> None:
     (entry,) = first["commits"].to_dicts()
     (answers,) = (lake.root / "answers").glob("*/*.parquet")
     stored, manifest = pl.read_parquet(answers), (lake.root / entry["manifest_path"]).read_text()
-    compaction.GRACE_SECONDS = 0  # as if the runs were hours apart
+    compaction.GRACE_SECONDS = catalog.GRACE_SECONDS = 0  # as if the runs were hours apart
     for n in range(1, RUNS):
         suite, model = f"suite{n % SUITES}", f"old{n // SUITES % MODELS}"
         run_id, when = f"{draw.bytes(6).hex()}-1", entry["asked_at"] - timedelta(hours=RUNS - n)
