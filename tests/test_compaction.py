@@ -4,13 +4,17 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import duckdb
+import polars as pl
 import pytest
-from helpers import numbered
+from helpers import numbered, until
 
 import squer_assets
-from squer_assets.lake import compaction
+from squer_assets.lake import answers, catalog, compaction
 from squer_assets.lake.store import Lake
 
 VIEWS = ("runs", "cases", "outputs", "scores", "scores_history", "slices", "comparisons")
@@ -76,7 +80,7 @@ def test_every_view_and_command_is_the_same_afterwards(filled, service):
 
 def test_it_needs_no_attention_and_files_stay_few(project, monkeypatch):
     lake = Lake(project.root)
-    monkeypatch.setattr(compaction, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(catalog, "GRACE_SECONDS", 0)
     for number in range(150):
         add_run(lake, number)
         compaction.tidy(lake)
@@ -84,7 +88,39 @@ def test_it_needs_no_attention_and_files_stay_few(project, monkeypatch):
     assert len(list(lake.root.glob("scores/*/*.parquet"))) < compaction.DUE_AT
 
 
+def test_the_reuse_store_is_merged_beside_a_reader_a_writer_and_a_kill(project, monkeypatch):
+    store = answers.AnswerStore(lake := Lake(project.root), "model")
+    keys = pl.Series([str(number) for number in range(9)])
+
+    def found(rows):
+        return sorted(rows.select("request_key", "output").collect().rows())
+
+    for run, key in [*(("old", key) for key in keys[:8]), ("fresh", "0")]:
+        with store.claim(pl.Series([key]), run, run) as (_, keep):
+            keep({"request_key": key, "output": run})
+    before, read_later = found(store.find(keys, None)), store.find(keys, None)
+    assert before[:2] == [("0", "fresh"), ("1", "old")]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Path, "unlink", lambda path, **_: path.suffix == ".parquet" and sys.exit())
+        store.merge()
+    assert len(list(store.folder.iterdir())) == 10
+    assert found(store.find(keys, None)) == before
+    with store.claim(keys, "late", None) as (todo, keep):
+        keep({"request_key": todo.item(), "output": "late"})
+        compaction.compact(lake)
+    assert len(list(store.folder.iterdir())) == 2
+    assert found(read_later) == before
+    assert found(store.find(keys, None)) == [*before, ("8", "late")]
+    assert found(store.find(keys[:1], "old")) == [("0", "old")]
+
+
 def test_a_run_ends_with_it(filled, monkeypatch):
+    sweeps = []
+    for module in (catalog, compaction):
+        monkeypatch.setattr(module, "sweep", lambda *_, by=module: sweeps.append(by))
+    filled.suite(metrics=["contains"])
+    filled.run()
+    assert set(sweeps) == {catalog}
     monkeypatch.setattr(compaction, "DUE_AT", 1)
     filled.suite(version="1.2.0")
     filled.run()
@@ -93,35 +129,36 @@ def test_a_run_ends_with_it(filled, monkeypatch):
 
 
 def test_readers_see_whole_runs_beside_a_writer_and_a_compactor(project):
-    lake, done, seen, faults = Lake(project.root), threading.Event(), [], []
+    lake, done, seen = Lake(project.root), threading.Event(), []
     add_run(lake, 0)
     query = "select count(*), count(distinct (run_id, case_id)), count(distinct run_id) from scores"
     held = squer_assets.connect(project.root)  # opened before any compaction, and never again
 
     def read():
-        try:
-            while not done.is_set():
-                seen.append(held.execute(query).fetchall()[0])
-        except duckdb.Error as error:
-            faults.append(error)
+        while not done.is_set():
+            seen.append(held.execute(query).fetchall()[0])
 
     def compact():
         while not done.is_set():
             compaction.compact(lake)
 
-    threads = [threading.Thread(target=work) for work in (read, compact)]
-    for thread in threads:
-        thread.start()
-    for number in range(1, 120):
-        add_run(lake, number)
-        time.sleep(0.02)
-    done.set()
-    for thread in threads:
-        thread.join()
-    assert faults == []
+    def has_caught_up(runs):
+        is_packed = lake.index().filter(table="commits").collect().height == runs
+        return (is_packed and seen and seen[-1][2] == runs) or any(w.done() for w in workers)
+
+    with ThreadPoolExecutor() as pool:
+        workers = [pool.submit(work) for work in (read, compact)]
+        try:
+            for number in range(1, 120):
+                add_run(lake, number)
+                if number % 10 == 9:  # so neither falls far behind, however it is scheduled
+                    until(partial(has_caught_up, number + 1))
+        finally:
+            done.set()
+    assert [worker.exception() for worker in workers] == [None, None]
     assert [row for row in seen if not row[0] == row[1] == 10 * row[2]] == []
     assert seen == sorted(seen)
-    assert len(set(seen)) > 3
+    assert len(set(seen)) >= 12
     compaction.sweep(lake.root, time.time() + 1)
     assert held.execute(query).fetchall() == [(1200, 1200, 120)]
 

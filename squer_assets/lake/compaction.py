@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from squer_assets.files import write_text
+from squer_assets.lake.answers import answer_stores
 from squer_assets.lake.catalog import connect
 from squer_assets.lake.layout import INDEX, TABLES
 from squer_assets.lake.packs import (
@@ -29,12 +30,7 @@ _GROUP_ROWS = 250_000
 
 def tidy(lake: Lake) -> None:
     """Compact if it is due and nobody else is at it. Each run ends with this."""
-    with (
-        lake.in_use(),
-        suppress(BlockingIOError),
-        compaction_lock(lake.root, wait=False),
-    ):
-        sweep(lake.root, time.time() - GRACE_SECONDS)
+    with lake.in_use(), suppress(BlockingIOError), compaction_lock(lake.root, wait=False):
         if sum(1 for _ in _loose(lake, "commits", current_generation(lake.root))) >= DUE_AT:
             _pack(lake)
             connect(lake.root.parent).close()
@@ -44,7 +40,6 @@ def compact(lake: Lake) -> int:
     """Pack every small part. Returns how many there were."""
     lake.create()
     with lake.in_use(), compaction_lock(lake.root):
-        sweep(lake.root, time.time() - GRACE_SECONDS)
         packed = sum(iter(lambda: _pack(lake), 0))
     connect(lake.root.parent).close()
     return packed
@@ -59,6 +54,10 @@ def _loose(lake: Lake, table: str, generation: Generation) -> Iterator[tuple[str
 
 def _pack(lake: Lake) -> int:
     """Publish one generation, with at most one new pack for each table. Returns the parts taken."""
+    sweep(lake.root, time.time() - GRACE_SECONDS)  # a killed compaction may have left a pack
+    for store in answer_stores(lake):
+        with suppress(pl.exceptions.PolarsError):  # one model's damaged file must not stop all runs
+            store.merge()
     old, index = current_generation(lake.root), lake.index().collect()
     replaced, entries, taken = set[str](), [], 0
     for table in TABLES:

@@ -2,12 +2,13 @@
 
 import json
 import math
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import polars as pl
 
-from squer_assets.files import replacing
+from squer_assets.files import replacing, write_text
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.packs import compaction_lock, sweep
 from squer_assets.lake.store import Lake, scan, write_parquet
@@ -25,6 +26,7 @@ def drop_leftovers(lake: Lake) -> None:
     """Retired files and killed processes' scratch files hold copies too."""
     with compaction_lock(lake.root):
         sweep(lake.root, math.inf)
+        shutil.rmtree(lake.work / "spill", ignore_errors=True)
     for scratch in lake.root.glob("*/**/.*.tmp"):
         scratch.unlink(missing_ok=True)
 
@@ -39,12 +41,12 @@ def _rewrite(lake: Lake, table: str, suite: str, chosen: pl.Expr, **values: pl.E
 
 
 def scope_of(table: str) -> str:
-    """An id means one case only within a version, or within a run."""
-    return "dataset_version" if table == "cases" else "run_id"
+    """An id means one case only within a run, or a dataset hash: trials share a version."""
+    return "dataset_hash" if table == "cases" else "run_id"
 
 
 def erase_text(lake: Lake, table: str, suite: str, ids: Mapping[str, Collection[str]]) -> None:
-    """`ids` has the cases' ids for each version and each run."""
+    """`ids` has the cases' ids for each dataset hash and each run."""
     keys = [f"{scope} {case_id}" for scope, own in ids.items() for case_id in own]
     chosen = pl.concat_str(scope_of(table), "case_id", separator=" ").is_in(keys)
     _rewrite(lake, table, suite, chosen, **dict.fromkeys(TEXT_COLUMNS[table], pl.lit(None)))
@@ -89,5 +91,9 @@ def erase_results(path: Path, ids: Collection[str]) -> None:
 
 
 def erase_answers(path: Path, keys: Collection[str]) -> None:
+    if path.suffix == ".json":  # a batch's note: only the answers that it lists are collected
+        note = json.loads(path.read_text())
+        note["keys"] = [key for key in note["keys"] if key not in keys]
+        return write_text(path, json.dumps(note))
     kept = pl.read_parquet(path, glob=False).filter(~pl.col("request_key").is_in(keys))
     write_parquet(path, kept.lazy())
