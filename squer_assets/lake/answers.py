@@ -73,12 +73,16 @@ class AnswerStore:
             pl.col("paid_by") == paid_by if paid_by else True,
         )
 
-    def mean_output_tokens(self) -> float | None:
+    def select(self, *columns: str | pl.Expr) -> pl.DataFrame:
+        """From all that is stored, and from the journals of processes that have ended."""
         if not self.folder.exists():
-            return None
+            return pl.DataFrame(schema=schema(ANSWERS)).select(columns)
         with self._guard():
-            stored = scan(self.folder.glob("*.parquet"), ANSWERS)
-            mean: float | None = stored.select(pl.mean("output_tokens")).collect().item()
+            self._live_claims()
+            return scan(self.folder.glob("*.parquet"), ANSWERS).select(columns).collect()
+
+    def mean_output_tokens(self) -> float | None:
+        mean: float | None = self.select(pl.mean("output_tokens")).item()
         return mean
 
     def missing(self, keys: pl.Series, paid_by: str | None) -> pl.Series:

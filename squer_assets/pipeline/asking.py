@@ -16,7 +16,6 @@ from squer_assets.errors import SquerError, mask_keys, redact
 from squer_assets.hashing import digest
 from squer_assets.lake.answers import AnswerStore, well_formed
 from squer_assets.lake.layout import ANSWERS
-from squer_assets.lake.store import scan
 from squer_assets.providers import Provider, Reply, Request
 from squer_assets.providers.base import plain
 from squer_assets.providers.calls import Caller
@@ -77,9 +76,8 @@ class Asker:
 
     def waste(self) -> pl.LazyFrame:
         """For each request, what the payer was billed for unusable replies, and by which model."""
-        if self._bills.folder.exists():
-            self._bills.fold_journals()
-        bills = scan(self._bills.folder.glob("*.parquet"), ANSWERS).group_by("request_key")
+        stored = self._bills.select("request_key", "answered_at", "cost_usd", "model_version")
+        bills = stored.lazy().unique().group_by("request_key")  # a killed merge leaves copies
         return bills.agg(wasted_usd=pl.sum("cost_usd"), wasted_by=pl.max("model_version"))
 
     def ask(
