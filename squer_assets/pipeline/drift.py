@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-import numpy as np
 import polars as pl
 
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Row
 from squer_assets.pipeline.runs import Runs
 from squer_assets.project.suite import LogSpec
-from squer_assets.stats.family import holm
+from squer_assets.stats.family import with_verdicts
 from squer_assets.stats.periods import Period, difference, period_of
 
 ALPHA = 0.001  # for a day, so that a steady month passes at least 97 times in 100
@@ -57,11 +56,9 @@ def drift_rows(day: list[Row], reference: list[Row], min_change: float = 0) -> l
                 | {"reference_days": len(olds), "reference_n": sum(old["n"] for old in olds)}
                 | {"reference_value": found.old, "delta": found.new - found.old, "p_value": found.p}
             )
-    adjusted = holm(np.array([row["p_value"] for row in rows]), np.ones(len(rows)))
-    for row, p in zip(rows, adjusted.tolist(), strict=True):
-        verdict = "better" if (row["delta"] > 0) == (row["direction"] == "higher") else "worse"
-        is_flagged = p <= ALPHA and abs(row["delta"]) > min_change
-        row |= {"p_adjusted": p, "verdict": verdict if is_flagged else "steady"}
+    for row in (rows := with_verdicts(rows, ALPHA)):
+        if row["verdict"] == "unclear" or abs(row["delta"]) <= min_change:
+            row["verdict"] = "steady"
     return rows
 
 

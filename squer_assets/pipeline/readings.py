@@ -14,7 +14,7 @@ from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import compare
 from squer_assets.pipeline.runs import Runs
 from squer_assets.project.online import read_online
-from squer_assets.stats.family import ALPHA, holm
+from squer_assets.stats.family import with_verdicts
 from squer_assets.stats.periods import Period, difference, matched_difference
 from squer_assets.yamlfile import label
 
@@ -122,11 +122,7 @@ def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
                 | {"baseline_value": found.old, "value": found.new, "delta": found.new - found.old}
                 | dict(zip(("ci_low", "ci_high"), ends, strict=True))
             )
-    adjusted = holm(np.array([row["p_value"] for row in rows]), np.ones(len(rows)))
-    for row, p in zip(rows, adjusted, strict=True):
-        is_better = (row["delta"] > 0) == (row["direction"] == "higher")
-        row["verdict"] = "unclear" if p > ALPHA else "better" if is_better else "worse"
-    return rows, "side by side" if together else "before and after"
+    return with_verdicts(rows), "side by side" if together else "before and after"
 
 
 def readings(runs: Runs, margin: float) -> Iterator[Reading]:

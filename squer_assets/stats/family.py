@@ -54,6 +54,20 @@ def holm(p: Floats, weights: Floats) -> Floats:
     return adjusted
 
 
+def _verdict(delta: float, direction: str, is_significant: bool) -> str:
+    is_better = (delta > 0) == (direction == "higher")
+    return "unclear" if not is_significant else "better" if is_better else "worse"
+
+
+def with_verdicts(rows: Sequence[dict[str, Any]], alpha: float = ALPHA) -> list[dict[str, Any]]:
+    """For a family of equal tests, each with its `delta`, `direction` and `p_value`."""
+    adjusted = holm(np.array([row["p_value"] for row in rows]), np.ones(len(rows)))
+    return [
+        row | {"p_adjusted": p, "verdict": _verdict(row["delta"], row["direction"], p <= alpha)}
+        for row, p in zip(rows, adjusted.tolist(), strict=True)
+    ]
+
+
 def compare(
     pairs: Sequence[Pair],
     declared: Mapping[SliceKey, Ints],
@@ -144,25 +158,18 @@ class _Trial:
         )
 
     def row(self, adjusted: float, level: float) -> dict[str, Any]:
-        verdict, needed = "better" if self.delta * self.pair.sign > 0 else "worse", None
-        if adjusted > ALPHA:
-            verdict = "unclear"
-            if (
-                self.test.differing
-                and (needed := paired.cases_needed(self.test.variance, self.delta, level))
-                is not None
-            ):
-                fewest = math.log2(2 / level)  # units, even if all went one way
-                needed = max(
-                    needed,
-                    len(self.cases) + 1,
-                    math.ceil(fewest * len(self.cases) / self.design.count),
-                )
+        direction, needed = "higher" if self.pair.sign > 0 else "lower", None
+        if adjusted > ALPHA and self.test.differing:
+            needed = paired.cases_needed(self.test.variance, self.delta, level)
+        if needed is not None:
+            fewest = math.log2(2 / level)  # units, even if all went one way
+            count = len(self.cases)
+            needed = max(needed, count + 1, math.ceil(fewest * count / self.design.count))
         low, high = self.interval()
         figures = {"value": self.new, "baseline_value": self.old, "delta": self.delta}
         return {
             "metric": self.pair.metric,
-            "direction": "higher" if self.pair.sign > 0 else "lower",
+            "direction": direction,
             "slice": self.key[0],
             "slice_value": self.key[1],
             "is_discovered": self.is_searched,
@@ -176,6 +183,6 @@ class _Trial:
             "ci_high": high,
             "p_value": self.p,
             "p_adjusted": adjusted,
-            "verdict": verdict,
+            "verdict": _verdict(self.delta, direction, adjusted <= ALPHA),
             "cases_needed": needed,
         }
