@@ -1,13 +1,13 @@
 """For each suite that reads logs: a daily asset, its drift check, a job and a schedule."""
 
 import re
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import polars as pl
 from pydantic import Field
 
 from squer_assets import text
@@ -40,7 +40,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     traffic = session.traffic or Traffic(Project(session.root), name)
     ledger = ledger_of(context)
     caps = unattended_caps(traffic.lake, traffic.suite, ledger, config.budget_usd, config.max_calls)
-    started = datetime.now(UTC)
+    started = time.time()
     entry = traffic.score(day, caps)
     facts: dict[str, Any] = {"dagster/partition_row_count": entry["n_cases"] if entry else 0}
     if entry:
@@ -51,9 +51,8 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     yield dg.MaterializeResult(metadata=facts, data_version=version)
     # The UI shows a check's last result, and days arrive in any order. So it also speaks for the
     # newest day, and for those whose verdict this one has changed.
-    days = (runs := traffic.runs()).days["dataset_version"].to_list()
-    is_news = pl.col("day").is_in([day, *days[-1:]]) | (pl.col("checked_at") >= started)
-    rows = drift_of(runs, days).filter(is_news).to_dicts()
+    runs = traffic.runs()
+    rows = drift_of(runs, [day, *runs.days["dataset_version"].tail(1)], started).to_dicts()
     flagged = [row for row in rows if row["verdict"] != "steady"]
     found = text.markdown(*drift_table(flagged)) if flagged else "Steady." if rows else _UNTESTED
     is_worse = any(row["verdict"] == "worse" for row in flagged)

@@ -62,7 +62,7 @@ def drift_rows(day: list[Row], reference: list[Row], min_change: float = 0) -> l
     return rows
 
 
-def check_drift(runs: Runs) -> dict[str, str]:
+def _check_drift(runs: Runs) -> dict[str, str]:
     """Bring each day's check up to date, since days arrive in any order. Returns their parts."""
     lake, suite, spec = runs.lake, runs.suite.name, runs.suite.spec.logs
     assert spec
@@ -91,7 +91,13 @@ def check_drift(runs: Runs) -> dict[str, str]:
     return parts
 
 
-def drift_of(runs: Runs, days: Iterable[str]) -> pl.DataFrame:
-    parts = check_drift(runs)
-    found = runs.lake.read("drift", runs.suite.name, [parts[day] for day in days if day in parts])
+def drift_of(runs: Runs, days: Iterable[str], since: float | None = None) -> pl.DataFrame:
+    """The tests of these days, and of any that has been checked anew `since` that time."""
+    lake, suite, wanted = runs.lake, runs.suite.name, set(days)
+    parts = [
+        part
+        for day, part in _check_drift(runs).items()
+        if day in wanted or (since and lake.written_at("drift", suite, part) >= since)
+    ]
+    found = lake.read("drift", suite, parts)
     return found.drop_nulls("metric").sort("day", maintain_order=True).collect()

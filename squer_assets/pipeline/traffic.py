@@ -90,13 +90,20 @@ class Traffic:
             raise InputError(f"{name} has no `logs`. Evaluate it with `squer run`.")
         self.spec, self.notes = spec, self.lake.work / "logs" / name
         self.logs = Logs(self.suite, self.notes / f"files-{digest(str(project.root))}.json")
-        self.scored = {row["dataset_version"]: row for row in self.runs().days.to_dicts()}
-        # Rows dated after today, as a local time without its zone can be, wait for their day.
-        start, today = str(spec.start or ""), datetime.now(UTC).date().isoformat()
-        self.days = sorted(day for day in {*self.logs.days, *self.scored} if start <= day <= today)
 
     def runs(self) -> Runs:
         return Runs(self.project, self.suite)
+
+    @property
+    def scored(self) -> dict[str, Commit]:
+        """By day, as the lake has them now."""
+        return {row["dataset_version"]: row for row in self.runs().days.to_dicts()}
+
+    @cached_property
+    def days(self) -> list[str]:
+        """Rows dated after today, as a local time without its zone can be, wait for their day."""
+        start, today = str(self.spec.start or ""), datetime.now(UTC).date().isoformat()
+        return sorted(day for day in {*self.logs.days, *self.scored} if start <= day <= today)
 
     @cached_property
     def _settings(self) -> str:
@@ -128,25 +135,23 @@ class Traffic:
         """Late rows of any scored day; anything else only for recent and reference days."""
         ended = [day for day in self.days if day < today]
         watched = {*ended[-RECENT_DAYS:], *reference_days(self.spec, ended)}
-        return [
-            day
-            for day in self.due()
-            if day in watched or (day < today and day in self.scored and self._changes(day)[0])
-        ]
+        late = {day for day in self.scored if day < today and self._changes(day)[0]}
+        return [day for day in self.due() if day in watched or day in late]
 
     def _eval_set(self, day: str) -> EvalSet | None:
         """The rows in the logs, and those scored before whose files have been rotated away."""
-        cases, before = self.logs.read(day), self.scored.get(day)
+        cases, scored = self.logs.read(day), self.scored
         purged = self.lake.read("tombstones", self.suite.name).filter(dataset_version=day)
         if cases and len(gone := purged.collect()["case_id"]):
             cases = cases.take((~cases.ids.is_in(gone.implode())).arg_true())
-        if before and (not cases or before["model_fingerprint"] == _fingerprint(self.suite)):
+        before, picking = scored.get(day), digest(_reader(self.suite).fingerprint())
+        if before and (not cases or before["model_fingerprint"] == picking):
             lost = [~pl.col("case_id").is_in(cases.ids.implode())] if cases else []
             kept = stored_cases(self.lake, self.suite, before["cases_part"], *lost)
             cases = cases.followed_by(kept) if cases else kept
         if not cases:
             return None
-        if self.scored:  # other days had the slices' columns, so a missing one is no misspelling
+        if scored:  # other days had the slices' columns, so a missing one is no misspelling
             blank = [name for name, _ in self.suite.spec.sliced if not cases.holding([name])]
             cells = cases.cells.with_columns(pl.lit(None, pl.String).alias(n) for n in blank)
             cases = replace(cases, cells=cells)
@@ -156,7 +161,6 @@ class Traffic:
     def score(self, day: str, caps: Caps | None) -> Commit | None:
         """None, if the day has no sampled row."""
         with self.lake.in_use(), self.lake.lock("day", self.suite.name, day):
-            self.scored = {row["dataset_version"]: row for row in self.runs().days.to_dicts()}
             entry = None
             if eval_set := self._eval_set(day):
                 cell = Day(self.project, eval_set)
@@ -168,7 +172,3 @@ class Traffic:
                 state = [sorted(self.logs.checksums(day)), self._settings]
                 write_text(self.notes / f"{day}.json", json.dumps(state))
             return entry
-
-
-def _fingerprint(suite: Suite) -> str:
-    return digest(_reader(suite).fingerprint())
