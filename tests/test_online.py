@@ -1,9 +1,9 @@
 """Offline against online."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.proportion import confint_proportions_2indep
@@ -69,11 +69,36 @@ def test_events_are_totalled_by_day(project):
 
 
 @pytest.mark.parametrize(
+    "figures",
+    [
+        "1234.5;10000;0.25",
+        "1,234.5;10,000;25%",
+        "1.234,5;10.000;0,25",
+        "1\u202f234,5;10\xa0000;25 %",
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(project, figures):
+    path = project.write("e.csv", f"model;date;metric;value;n;sd\nm;2026/03/01;words;{figures}")
+    (row,) = read_online(path)
+    assert (row["value"], row["n"], row["sd"], row["period"].month) == (1234.5, 10_000, 0.25, 3)
+
+
+def test_a_metric_is_one_however_it_is_spelled(project):
+    rows = "a,2026-03,Thumbs up,up\nb,2026-03,thumbs\xa0up,up"
+    path = project.write("e.csv", f"model,month,metric,value\n{rows}")
+    assert {row["metric"] for row in read_online(path)} == {"Thumbs up"}
+    assert {row["metric"] for row in read_online(path, ["thumbs_up"])} == {"thumbs_up"}
+
+
+@pytest.mark.parametrize(
     ("row", "cause"),
     [
         ("m,2026-03-01,thumbs,63,100", "63 is not a rate"),
         ("m,03/01/2026,thumbs,0.6,100", "not a date"),
         ("m,2026-03-01,thumbs,0.6,", "no n"),
+        ("m,2026-03-01,thumbs,0.600,950.000", "'950.000', which is not a count such as 10000"),
+        ('m,2026-03-01,thumbs,0.6,9\nm,2026-03-02,thumbs,"0,7",9', ":3: value is '0,7'"),
+        ('m,2026-03-01,words,"1,234",9', "'1,234', which is not a number"),
         ("m,2026-03-01,thumbs,0.6,9\nm,2026-03-01,thumbs,0.7,9", ":3: this model"),
     ],
 )
@@ -82,14 +107,15 @@ def test_an_ambiguous_file_is_refused(project, row, cause):
         read_online(project.write("e.csv", f"model,period,metric,value,n\n{row}"))
 
 
-@given(st.lists(st.integers(0, 3000), min_size=4, max_size=4).filter(lambda c: c[1] and c[3]))
-def test_rates_agree_with_scipy_and_statsmodels(counts):
-    a, b, c, d = counts
-    found = difference([Period(a / (a + b), a + b)], [Period(c / (c + d), c + d)])
-    tails = (stats.fisher_exact([[a, b], [c, d]], side).pvalue for side in ("less", "greater"))
-    assert found.p == pytest.approx(min(1, 2 * min(tails)), abs=1e-9)
-    interval = confint_proportions_2indep(a, a + b, c, c + d, method="newcomb")
-    assert (found.low, found.high) == pytest.approx(interval)
+def test_rates_agree_with_scipy_and_statsmodels():
+    edges = product((0, 1, 3000), (1, 3000), repeat=2)
+    drawn = np.random.default_rng(0).uniform(0, np.log(3000), (60, 4))
+    for a, b, c, d in [*edges, *np.exp(drawn).astype(int).tolist()]:
+        found = difference([Period(a / (a + b), a + b)], [Period(c / (c + d), c + d)])
+        tails = (stats.fisher_exact([[a, b], [c, d]], side).pvalue for side in ("less", "greater"))
+        assert found.p == pytest.approx(min(1, 2 * min(tails)), abs=1e-9)
+        interval = confint_proportions_2indep(a, a + b, c, c + d, method="newcomb")
+        assert (found.low, found.high) == pytest.approx(interval)
 
 
 def test_days_that_swing_by_themselves_are_weaker_evidence():

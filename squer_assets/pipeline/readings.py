@@ -60,7 +60,10 @@ class Reading:
 
 def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
     """A metric keeps the direction that it was last given."""
-    rows, suite = read_online(path), runs.suite.name
+    suite = runs.suite.name
+    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
+    before = dict(stored.collect().rows())
+    rows = read_online(path, before)
     models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
     metrics = {row["metric"] for row in rows}
     for kind, given, known in (
@@ -69,8 +72,7 @@ def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
     ):
         if stray := given - known:
             raise InputError(f"{label(path)}: {unknown(kind, min(stray), known)}")
-    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
-    directions = {**dict(stored.collect().rows()), **directions}
+    directions = {**before, **directions}
     rows = [{**row, "direction": directions.get(row["metric"], "higher")} for row in rows]
     now = datetime.now(UTC)
     runs.lake.write("online", suite, digest(rows, now), rows, imported_at=now)

@@ -2,12 +2,15 @@
 
 import math
 import re
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from squer_assets.errors import InputError, unknown
+from squer_assets.names import composed
 from squer_assets.project.cells import decode, loose
 from squer_assets.project.logs import moment_of
 from squer_assets.project.tables import read_table
@@ -25,12 +28,24 @@ _NAMES = {
 _WORDS = dict.fromkeys(("up", "yes", "true"), 1.0) | dict.fromkeys(("down", "no", "false"), 0.0)
 
 
-def _number(cell: Any, *, is_count: bool = False) -> float:
-    text = str(cell).strip().lower()
-    if is_count and re.fullmatch(r"\d{1,3}([,. ]\d{3})+", text):  # a count has no fraction
-        text = re.sub(r"\D", "", text)
-    number = _WORDS.get(text) if text in _WORDS else float(text.removesuffix("%"))
-    if number is None or not math.isfinite(number) or (is_count and (number < 0 or number % 1)):
+def _decimal_mark(cells: list[Any]) -> str | None:
+    """The one that some number shows by not being a group of thousands: `0,512` or `12,5`."""
+    text = " ".join(cell for cell in cells if isinstance(cell, str))
+    return next((m for m in ".," if re.search(rf"\b0[{m}]\d|[{m}](?!\d{{3}}\b)\d", text)), None)
+
+
+def _number(cell: Any, mark: str | None, *, is_count: bool) -> float:
+    """In a file that shows no mark, only a count is taken to be grouped: it has no fraction."""
+    text = unicodedata.normalize("NFKC", str(cell)).strip().lower().replace("−", "-")
+    if isinstance(cell, str) and (mark or is_count):
+        groups = "[,. ']".replace(mark or "", "")
+        if re.fullmatch(rf"-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark or '.'}]\d+)?", text):
+            text = re.sub(groups, "", text)
+        text = text.replace(mark or ".", ".")
+        if is_count and re.fullmatch(r"[1-9]\d{0,2}\.000", text):  # 10, or 10,000
+            raise ValueError(cell)
+    number = _WORDS[text] if text in _WORDS else float(text.removesuffix("%"))
+    if not math.isfinite(number) or (is_count and (number < 0 or number % 1)):
         raise ValueError(cell)
     return number / 100 if text.endswith("%") else number
 
@@ -40,8 +55,11 @@ def _period(cell: Any) -> Any:
     return moment_of(f"{cell.strip()}-01" if is_month else cell)
 
 
-def read_online(path: Path) -> list[dict[str, Any]]:
-    """A row for each model, metric and period. Events are totalled by day."""
+def read_online(path: Path, metrics: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """A row for each model, metric and period. Events are totalled by day.
+
+    `Thumbs up` and `thumbs_up` are one metric, spelled as in `metrics` or else as it first comes.
+    """
     table = read_table(path, [name for names in _NAMES.values() for name in names])
     present = {loose(cells.name): cells for cells in table.cells}
     given = {
@@ -52,12 +70,16 @@ def read_online(path: Path) -> list[dict[str, Any]]:
     for role in ("model", "period", "metric", "n" if "successes" in given else "value"):
         if role not in given:
             raise InputError(f"{label(path)}: {unknown('column', role, table.cells.columns)}")
-    rows = []
+    numbers = [cell for name in ("value", "successes", "n", "sd") for cell in given.get(name, ())]
+    rows, mark = [], _decimal_mark(numbers)
     for index, cells in enumerate(zip(*given.values(), strict=True)):
         try:
-            rows.append(_row(dict(zip(given, cells, strict=True))))
+            rows.append(_row(dict(zip(given, cells, strict=True)), mark))
         except InputError as error:
             raise InputError(f"{table.where(index)}: {error}") from None
+    spellings = {loose(name): name for name in metrics}
+    for row in rows:
+        row["metric"] = spellings.setdefault(loose(row["metric"]), row["metric"])
     frame = pl.DataFrame(rows, schema_overrides={"sd": pl.Float64}, infer_schema_length=None)
     key, value = ["model", "metric", "period"], pl.col("value")
     if "n" not in given:
@@ -79,20 +101,21 @@ def read_online(path: Path) -> list[dict[str, Any]]:
     return frame.filter(pl.col("n") > 0).to_dicts()
 
 
-def _row(cells: dict[str, Any]) -> dict[str, Any]:
+def _row(cells: dict[str, Any], mark: str | None) -> dict[str, Any]:
     row: dict[str, Any] = {"sd": None}
     for name, cell in cells.items():
         if cell is None or not str(cell).strip():
             continue
         try:
             if name in ("model", "metric"):
-                row[name] = str(cell).strip()
+                row[name] = composed(str(cell).strip())
             elif name == "period":
                 row[name] = _period(cell)
             else:
-                row[name] = _number(cell, is_count=name in ("n", "successes"))
+                row[name] = _number(cell, mark, is_count=name in ("n", "successes"))
         except (ValueError, OverflowError):
-            kind = {"period": "a date such as 2027-01-31", "n": "a count", "successes": "a count"}
+            kind = dict.fromkeys(("n", "successes"), "a count such as 10000")
+            kind["period"] = "a date such as 2027-01-31"
             raise InputError(
                 f"{name} is {cell!r}, which is not {kind.get(name, 'a number such as 0.5')}"
             ) from None
