@@ -16,6 +16,8 @@ from helpers import numbered
 from squer_assets.defs.assets import Session
 from squer_assets.defs.job import definitions
 from squer_assets.defs.production import all_monitoring
+from squer_assets.errors import InputError, SquerError
+from squer_assets.pipeline.traffic import Traffic
 from squer_assets.project import Project
 from squer_assets.project.logs import Logs
 
@@ -49,6 +51,10 @@ def read(project, day="2026-11-01"):
     return Logs(Project(project.root).suite("live"), project.root / "cache.json").read(day)
 
 
+def score(project, day="2026-11-01"):
+    return Traffic(Project(project.root), "live").score(day, None)
+
+
 @pytest.mark.large
 def test_thirty_days_flag_the_planted_day_and_slice_and_no_other(project):
     rows = {
@@ -66,7 +72,7 @@ def test_thirty_days_flag_the_planted_day_and_slice_and_no_other(project):
     assert set(project.sql(flagged)) - {("2026-11-19", "all", "worse")} == {
         ("2026-11-19", "ar", "worse")
     }
-    totals = project.column("select value from production_trends where slice = 'all'")
+    totals = project.column("select value from production_trends where slice = 'all' order by day")
     assert totals == [sum(r["output"] == "fine" for r in own) / 2000 for own in rows.values()]
     assert project.one("select day::text from runs where is_current") == "2026-11-30"
     assert project.sql("from leaderboard") == []
@@ -136,6 +142,9 @@ def test_the_sample_is_seeded_and_the_same_in_any_order_or_format(project):
         "2026-10-31T20:30:00-05:00",
         "2026-11-01 23:59:59.123456789",
         "2026-11-01 08:00:00 UTC",
+        "2026-10-31 20:30:00.123 -0700 PDT",
+        "2026-11-02T00:30:00+01:00[Europe/Paris]",
+        "2026/11/01 08:00:00,123",
         1793534400,
         1793534400123,
         "1793534400.5",
@@ -155,7 +164,7 @@ def test_a_time_as_loggers_write_it(project, moment):
         ([{"timestamp": "01/02/2026", "output": "a"}], "a.jsonl:1: the time '01/02/2026'"),
         ([{"time_stamp": 1793534400, "output": "a"}], "did you mean 'time_stamp'"),
         ([{"timestamp": 1793534400, "outputs": "a", "language": "x"}], "did you mean 'outputs'"),
-        ([{"id": 1, "timestamp": 1793534400 + i} for i in (1, 2)], "different times have the id"),
+        ([{"id": 1, "timestamp": 1793534400 + i} for i in (1, 2)], "differ in time, input or"),
         ([{"timestamp": "0001-01-01T00:00:00Z"}], "of this century"),
         ([{"timestamp": 20261201090000}], "of this century"),
         ([], "no rows are in logs/*"),
@@ -165,6 +174,46 @@ def test_bad_logs_are_refused_with_the_cause(project, rows, cause):
     live(project)
     project.write("logs/a.jsonl", lines(rows))
     assert cause in project.cli("monitor", status=2).stderr
+
+
+def test_files_from_before_and_after_a_deploy_are_one_day(project):
+    first, second, third, fourth = traffic(1, 4)
+    live(project)
+    project.write("logs/a.1", lines([first | {"id": 1}, second]))
+    again = first | {"id": "1", "timestamp": 1793534400000, "host": "b"}
+    said = {"output": [{"role": "assistant", "content": "fine"}], "latency_ms": "9.5"}
+    called = {"output": None, "tool_calls": [{"name": "refund"}], "latency_ms": 7}
+    newer = [{k.title(): v for k, v in row.items()} for row in (third | said, fourth | called)]
+    project.write("logs/a.2", lines([again, *newer]))
+    score(project)
+    assert project.sql("select case_id, status, latency_ms from outputs order by 1") == [
+        ("1", "ok", None),
+        ("r1-1", "ok", None),
+        ("r1-2", "ok", 9.5),
+        ("r1-3", "ok", 7),
+    ]
+    (project.root / "logs/a.1").unlink()
+    score(project)
+    languages = "select slice_value, n from slices where slice = 'language'"
+    assert dict(project.sql(languages)) == dict.fromkeys(LANGUAGES, 1)
+
+
+def test_two_requests_that_share_an_id_and_a_time_are_refused(project):
+    live(project)
+    project.write("logs/a.jsonl", lines(row | {"id": "session"} for row in traffic(1, 2)))
+    with pytest.raises(InputError, match="have the id 'session'"):
+        read(project)
+
+
+def test_a_rotation_during_a_command_loses_no_row(project):
+    live(project)
+    path = project.write("logs/a.log", lines(traffic(1, 5)))
+    started = Traffic(Project(project.root), "live")
+    path.rename(path.with_suffix(".log.1"))
+    project.write("logs/a.log", lines(traffic(2, 5)))
+    with pytest.raises(SquerError, match="was rotated"):
+        started.score("2026-11-01", None)
+    assert Traffic(Project(project.root), "live").due() == ["2026-11-01", "2026-11-02"]
 
 
 def test_an_outage_is_flagged_and_odd_rows_stop_nothing(project):

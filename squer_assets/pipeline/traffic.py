@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,7 +13,7 @@ from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.garbage import rare_collections
 from squer_assets.hashing import digest
-from squer_assets.lake.store import Lake, Row
+from squer_assets.lake.store import Lake
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import Commit, commit
 from squer_assets.pipeline.drift import reference_days
@@ -23,10 +24,11 @@ from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.score import score
 from squer_assets.pipeline.snapshots import stored_cases
 from squer_assets.project import Project
-from squer_assets.project.logs import Logs
+from squer_assets.project.logs import Logs, spelled_alike
 from squer_assets.project.models import Model, Wording
 from squer_assets.project.suite import Suite
 from squer_assets.providers import Reply, Request
+from squer_assets.providers.failures import Rejected
 from squer_assets.providers.limits import Caps
 from squer_assets.providers.recorded import Recorded
 
@@ -72,11 +74,14 @@ class Day(Cell):
     def requests(self, wanted: pl.DataFrame) -> Iterator[Request]:
         for request in super().requests(wanted):
             row, answer = request.case, request.case["output"]
-            if isinstance(answer, str):  # a figure that is no number is left unknown
-                figures: Row = {name: row.get(name) for name in _FIGURES}
-                answer = Reply(answer, **figures)
-                answer.model_version = row.get("model_version") or row.get("model")
-                answer.data = {n: row[n] for n in _DATA if row.get(n) is not None} or None
+            with suppress(Rejected):  # the provider refuses it again, and that is stored
+                answer = Reply.of("" if answer is None and row.get("tool_calls") else answer)
+                row["model_version"] = row.get("model_version") or row.get("model")
+                for name in (*_FIGURES, "model_version"):  # what is no number is left unknown
+                    if row.get(name) is not None:
+                        setattr(answer, name, row[name])
+                if data := {name: row[name] for name in _DATA if row.get(name) is not None}:
+                    answer.data = data | answer.data if isinstance(answer.data, dict) else data
             request.case = {"answers": [answer]}
             yield request
 
@@ -149,6 +154,7 @@ class Traffic:
             lost = [~pl.col("case_id").is_in(cases.ids.implode())] if cases else []
             kept = stored_cases(self.lake, self.suite, before["cases_part"], *lost)
             cases = cases.followed_by(kept) if cases else kept
+            cases = replace(cases, cells=spelled_alike(cases.cells))
         if not cases:
             return None
         if scored:  # other days had the slices' columns, so a missing one is no misspelling

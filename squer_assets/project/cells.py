@@ -7,6 +7,7 @@ file is not a heap of Python objects.
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -27,6 +28,7 @@ class RecordError(InputError):
         self.index = index
 
 
+@lru_cache(maxsize=4096)
 def loose(name: str) -> str:
     """The form in which `Ticket ID`, `ticket-id` and `ticket_id` are one name."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())

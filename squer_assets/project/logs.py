@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from squer_assets.errors import InputError, unknown
+from squer_assets.errors import InputError, SquerError, unknown
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
 from squer_assets.project.cases import Cases, cases_from
@@ -23,6 +24,7 @@ from squer_assets.project.tables import Table, json_record, open_lines
 from squer_assets.yamlfile import label, reading
 
 _ABSENT = ...  # no such column, as against a null in it
+_ZONE = re.compile(r" ?([+-]\d\d:?\d\d)( [A-Z]+|\[.+\])?$| UTC$")  # Go and Java add its name
 
 
 class Span(NamedTuple):
@@ -43,9 +45,9 @@ def moment_of(value: Any) -> datetime:
 def _parsed(value: Any) -> datetime:
     """ISO 8601, or a count since 1970 in any unit from seconds to nanoseconds. Naive is UTC."""
     if isinstance(value, str):
-        text = value.strip()
+        text = _ZONE.sub(r"\1", value.strip().replace("/", "-"))
         is_count = len(text) > 8 and text.replace(".", "", 1).isdecimal()
-        value = float(text) if is_count else datetime.fromisoformat(text.removesuffix(" UTC"))
+        value = float(text) if is_count else datetime.fromisoformat(text)
     if isinstance(value, int | float) and 1e8 < value < 1e20:
         while value > 1e11:
             value /= 1000
@@ -152,10 +154,7 @@ class Logs:
         for line, record in _records(path):
             day, moment = self._day_of(path, line, record)
             span = spans.setdefault(day, [line, line, 0])
-            span[1:] = (
-                line,
-                zlib.crc32(f"{moment}{_field(record, self.id_name)}".encode(), span[2]),
-            )
+            span[1:] = line, _checksum(span[2], moment, _field(record, self.id_name))
         return spans
 
     def checksums(self, day: str) -> set[int]:
@@ -167,50 +166,74 @@ class Logs:
         time = _field(record, self.spec.time)
         return digest(moment, {k: v for k, v in record.items() if v is not None and v is not time})
 
-    def _sampled(self, day: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        """Each row with its id and time. The id alone decides whether a row is in the sample."""
-        name, rate = self.id_name, self.spec.sample_rate
-        for path, span in self.days.get(day, {}).items():
-            for line, record in _records(path, span.first, span.last):
-                own, moment = self._day_of(path, line, record)
-                if own != day:
-                    continue
-                given = _field(record, name)
-                if given in (None, "") or (given is _ABSENT and "id" in self.suite.roles):
-                    raise InputError(f"{label(path)}:{line}: this row has no {name}")
-                row_id = (
-                    self._content_id(record, moment) if given is _ABSENT else str(given).strip()
-                )
-                if rate == 1 or _draw(self.spec.seed, row_id) < rate:
-                    yield (
-                        row_id,
-                        moment,
-                        record if given is not _ABSENT else record | {"id": row_id},
-                    )
+    def _rows(self, path: Path, day: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """The day's rows in a file, each with its id and time."""
+        span, checksum = self.days[day][path], 0
+        for line, record in _records(path, span.first, span.last):
+            own, moment = self._day_of(path, line, record)
+            if own != day:
+                continue
+            given = _field(record, self.id_name)
+            checksum = _checksum(checksum, moment, given)
+            if given is _ABSENT and "id" not in self.suite.roles:
+                given = self._content_id(record, moment)
+                record = record | {"id": given}
+            if given in (None, _ABSENT) or not (row_id := str(given).strip()):
+                raise InputError(f"{label(path)}:{line}: this row has no {self.id_name}")
+            yield row_id, moment, record
+        if checksum != span.checksum:
+            raise SquerError(
+                f"{label(path)} was rotated or rewritten while it was read. Try again."
+            )
+
+    def _mark(self, moment: str, record: dict[str, Any]) -> int:
+        """What all deliveries of a row share, whatever their files make of its other columns."""
+        texts = (
+            _field(record, n) for n in (self.suite.roles.get("input", "input"), self.spec.output)
+        )
+        return hash((moment, *(text for text in texts if isinstance(text, str))))
 
     def read(self, day: str) -> Cases | None:
-        """A row that was delivered twice counts once."""
-        rows, frames, marks = self._sampled(day), [], []
-        while chunk := list(islice(rows, CHUNK)):
+        """A row's id alone decides whether it is in the sample. Delivered twice, it counts once."""
+        paths, rate, frames, marks = list(self.days.get(day, ())), self.spec.sample_rate, [], []
+        rows = (row for path in paths for row in self._rows(path, day))
+        sampled = (row for row in rows if rate == 1 or _draw(self.spec.seed, row[0]) < rate)
+        while chunk := list(islice(sampled, CHUNK)):
+            ids, moments, records = zip(*chunk, strict=True)
             try:
-                frames.append(cells_of([record for *_, record in chunk]))
+                frames.append(cells_of(records))
             except RecordError as error:
-                raise InputError(f"{day}, the row {chunk[error.index][0]!r}: {error}") from None
-            marks.append(pl.DataFrame([row[:2] for row in chunk], ["id", "time"], orient="row"))
+                raise InputError(f"{day}, the row {ids[error.index]!r}: {error}") from None
+            marks.append(pl.DataFrame({"id": ids, "mark": list(map(self._mark, moments, records))}))
         if not frames:
             return None
-        seen, cells = pl.concat(marks), pl.concat(frames, how="diagonal")
-        path = next(iter(self.days[day]))
+        seen, cells = pl.concat(marks), spelled_alike(pl.concat(frames, how="diagonal"))
         if not (first := seen["id"].is_first_distinct()).all():
             if len(shared := seen.unique().filter(pl.col("id").is_duplicated())):
                 raise InputError(
-                    f"{label(path)}: rows of different times have the id {shared['id'].min()!r}. "
-                    "Name a column that is each request's own with `columns: {id: NAME}`."
+                    f"{day}: rows that differ in time, input or answer have the id "
+                    f"{shared['id'].min()!r}. Name a column that is each request's own with "
+                    "`columns: {id: NAME}`."
                 )
             cells = cells.filter(first)
-        return cases_from(
-            Table(path, cells, pl.int_range(len(cells), eager=True)), self.suite.roles
-        )
+        table = Table(paths[0], cells, pl.int_range(len(cells), eager=True))
+        return cases_from(table, self.suite.roles)
+
+
+def spelled_alike(cells: pl.DataFrame) -> pl.DataFrame:
+    """`Language` in some rows and `language` in the others are one column: logs are not edited."""
+    columns: dict[str, pl.Series] = {}
+    spellings: dict[str, str] = {}
+    for own in cells:
+        first = columns.get(spellings.setdefault(loose(own.name), own.name))
+        if first is not None and (first.is_null() | own.is_null()).all():
+            own = first.fill_null(own)
+        columns[own.name] = own
+    return pl.DataFrame(columns)
+
+
+def _checksum(before: int, moment: str, row_id: Any) -> int:
+    return zlib.crc32(f"{moment}{row_id}".encode(), before)
 
 
 def _draw(seed: int, row_id: str) -> float:
