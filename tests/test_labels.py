@@ -93,6 +93,7 @@ def test_the_check_fails_a_poor_judge_and_warns_of_old_labels(project, service, 
     )
     project.cli("labels", "import", "filled.csv", "--date", "2020-01-01")
     assert check() == (False, "WARN")
+    assert project.one("select min(epoch(labelled_at)) from judge_agreement") == 1577836800
     judged, low, high = project.one("select judged_value, ci_low, ci_high from corrected_scores")
     assert low < 0.4 < high < judged + 0.02
     project.cli("labels", "import", "filled.csv")

@@ -178,9 +178,9 @@ def import_sheet(
     for (item, metric), value in given.items():
         for slot in (slot for slot in slots[item] if slot["metric"] == metric):
             by_suite.setdefault(slot["suite"], []).append({**slot, "value": value})
-    saved = when or datetime.fromtimestamp(path.stat().st_mtime)
+    saved = when.replace(tzinfo=UTC) if when else datetime.fromtimestamp(path.stat().st_mtime, UTC)
     for suite, rows in by_suite.items():
-        _store(lake, suite, rows, labelled_at=saved.astimezone(UTC))
+        _store(lake, suite, rows, labelled_at=saved)
     return {
         suite: len({(row["item"], row["metric"]) for row in rows})
         for suite, rows in by_suite.items()
