@@ -264,6 +264,19 @@ def test_the_schedule_launches_ended_days_and_late_rows(project, dagster):
     assert project.column("select n_cases from runs order by day") == [200, 201, 200, 200]
 
 
+def test_the_check_speaks_for_a_day_whose_verdict_another_has_changed(project, dagster):
+    rows = [row for day in (1, 2, 3, 5) for row in traffic(day, 200)]
+    project.write("logs/a.jsonl", lines(rows + traffic(4, 200, rate=lambda _: 0.2)))
+    live(project, {"path": "logs/*", "reference": ["2026-11-01", "2026-11-03"]})
+    for day in (1, 2, 4, 5):
+        score(project, f"2026-11-0{day}")
+    defs = definitions(Session(project.root), *all_monitoring(Project(project.root)))
+    job = defs.resolve_job_def("monitor_live_job")
+    for flagged in ("2026-11-04", "none"):
+        result = job.execute_in_process(instance=dagster.instance, partition_key="2026-11-03")
+        assert result.get_asset_check_evaluations()[0].metadata["flagged"].value == flagged
+
+
 def test_the_worst_rows_become_the_next_versions_cases(served, service):
     served.suite([{**row, "language": "en"} for row in numbered(2)], slices=["language"])
     rows = traffic(1, 40) + traffic(2, 40)

@@ -1,7 +1,6 @@
 """For each suite that reads logs: a daily asset, its drift check, a job and a schedule."""
 
 import re
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -40,7 +39,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     traffic = session.traffic or Traffic(Project(session.root), name)
     ledger = ledger_of(context)
     caps = unattended_caps(traffic.lake, traffic.suite, ledger, config.budget_usd, config.max_calls)
-    started = time.time()
+    known = set(traffic.lake.parts("drift", name))
     entry = traffic.score(day, caps)
     facts: dict[str, Any] = {"dagster/partition_row_count": entry["n_cases"] if entry else 0}
     if entry:
@@ -52,7 +51,7 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     # The UI shows a check's last result, and days arrive in any order. So it also speaks for the
     # newest day, and for those whose verdict this one has changed.
     runs = traffic.runs()
-    rows = drift_of(runs, [day, *runs.days["dataset_version"].tail(1)], started).to_dicts()
+    rows = drift_of(runs, [day, *runs.days["dataset_version"].tail(1)], known).to_dicts()
     flagged = [row for row in rows if row["verdict"] != "steady"]
     found = text.markdown(*drift_table(flagged)) if flagged else "Steady." if rows else _UNTESTED
     is_worse = any(row["verdict"] == "worse" for row in flagged)

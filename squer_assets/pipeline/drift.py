@@ -91,13 +91,13 @@ def _check_drift(runs: Runs) -> dict[str, str]:
     return parts
 
 
-def drift_of(runs: Runs, days: Iterable[str], since: float | None = None) -> pl.DataFrame:
-    """The tests of these days, and of any that has been checked anew `since` that time."""
-    lake, suite, wanted = runs.lake, runs.suite.name, set(days)
+def drift_of(runs: Runs, days: Iterable[str], known: set[str] | None = None) -> pl.DataFrame:
+    """The tests of these days and, given the parts `known` earlier, of those checked since."""
+    wanted = set(days)
     parts = [
         part
         for day, part in _check_drift(runs).items()
-        if day in wanted or (since and lake.written_at("drift", suite, part) >= since)
+        if day in wanted or (known is not None and part not in known)
     ]
-    found = lake.read("drift", suite, parts)
+    found = runs.lake.read("drift", runs.suite.name, parts)
     return found.drop_nulls("metric").sort("day", maintain_order=True).collect()
