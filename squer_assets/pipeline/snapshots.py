@@ -58,19 +58,21 @@ def newest_snapshot(lake: Lake, suite: str, version: str, dataset_hash: str) -> 
 def stored_cases(lake: Lake, suite: Suite, part: str, *conditions: pl.Expr) -> Cases:
     """Without those that have been purged."""
     stored = lake.read("cases", suite.name, [part])
-    rows = stored.filter(pl.col("fields").is_not_null(), *conditions).collect()
-    chunks = [pl.DataFrame(schema={"id": pl.String})]
-    for chunk in rows.iter_slices(CHUNK):
+    rows = stored.filter(pl.col("fields").is_not_null(), *conditions)
+    ids, chunks = [pl.Series("case_id", [], pl.String)], [pl.DataFrame(schema={"id": pl.String})]
+    for chunk in filter(len, rows.collect_batches(chunk_size=CHUNK)):
         fields = [json.loads(text) for text in chunk["fields"]]
         columns = {"id": encode(chunk["case_id"])}
         for role in TEXT_ROLES:
-            if rows[role].null_count() < len(rows):
-                is_json = chunk["json_columns"].list.contains(role)
-                columns[role] = chunk[role].zip_with(is_json, encode(chunk[role]))
+            is_json = chunk["json_columns"].list.contains(role)
+            columns[role] = chunk[role].zip_with(is_json, encode(chunk[role]))
         columns |= {name: encode(row[name] for row in fields) for name in fields[0]}
+        ids.append(chunk["case_id"])
         chunks.append(pl.DataFrame(columns))
+    cells = pl.concat(chunks[1:] or chunks)
+    absent = [own.name for own in cells if own.name in TEXT_ROLES and not own.count()]
     aliases = {name: role for role, name in suite.roles.items() if isinstance(name, str)}
-    return Cases(rows["case_id"], pl.concat(chunks[1:] or chunks), aliases)
+    return Cases(pl.concat(ids), cells.drop(absent), aliases)
 
 
 def content_hashes(case: Mapping[str, Any]) -> tuple[str, str]:
