@@ -141,9 +141,11 @@ def _groups(cells: pl.Series, at_least: int = 1) -> dict[str, Ints]:
         tags = [(tags or [None]) if isinstance(tags, list) else [tags] for tags in decode(cells)]
         rows = pl.Series([row for row, values in enumerate(tags) for _ in values])
         cells = encode(tag for values in tags for tag in values)
-    frame = pl.DataFrame({"row": rows, "value": _texts(cells)}).unique()
+    alike = pl.DataFrame({"row": rows, "cell": cells}).group_by("cell").agg("row")
     groups = (
-        frame.filter(pl.len().over("value") >= at_least).group_by("value").agg(pl.col("row").sort())
+        alike.group_by(value=_texts(alike["cell"]))
+        .agg(pl.col("row").explode().unique().sort())
+        .filter(pl.col("row").list.len() >= at_least)
     )
     number = pl.col("value").str.extract(r"^(?:from )?(-?[0-9.]+)").cast(float, strict=False)
     groups = groups.sort(
