@@ -45,7 +45,9 @@ def moment_of(value: Any) -> datetime:
 def _parsed(value: Any) -> datetime:
     """ISO 8601, or a count since 1970 in any unit from seconds to nanoseconds. Naive is UTC."""
     if isinstance(value, str):
-        text = _ZONE.sub(r"\1", value.strip().replace("/", "-"))
+        text = value.strip().replace("/", "-")
+        if " " in text or "[" in text:  # the search takes longer than all the rest
+            text = _ZONE.sub(r"\1", text)
         is_count = len(text) > 8 and text.replace(".", "", 1).isdecimal()
         value = float(text) if is_count else datetime.fromisoformat(text)
     if isinstance(value, int | float) and 1e8 < value < 1e20:
