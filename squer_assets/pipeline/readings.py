@@ -14,7 +14,7 @@ from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import compare
 from squer_assets.pipeline.runs import Runs
 from squer_assets.project.online import read_online
-from squer_assets.stats.family import ALPHA, holm
+from squer_assets.stats.family import with_verdicts
 from squer_assets.stats.periods import Period, difference, matched_difference
 from squer_assets.yamlfile import label
 
@@ -60,7 +60,10 @@ class Reading:
 
 def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
     """A metric keeps the direction that it was last given."""
-    rows, suite = read_online(path), runs.suite.name
+    suite = runs.suite.name
+    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
+    before = dict(stored.collect().rows())
+    rows = read_online(path, before)
     models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
     metrics = {row["metric"] for row in rows}
     for kind, given, known in (
@@ -69,8 +72,7 @@ def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
     ):
         if stray := given - known:
             raise InputError(f"{label(path)}: {unknown(kind, min(stray), known)}")
-    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
-    directions = {**dict(stored.collect().rows()), **directions}
+    directions = {**before, **directions}
     rows = [{**row, "direction": directions.get(row["metric"], "higher")} for row in rows]
     now = datetime.now(UTC)
     runs.lake.write("online", suite, digest(rows, now), rows, imported_at=now)
@@ -122,11 +124,7 @@ def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
                 | {"baseline_value": found.old, "value": found.new, "delta": found.new - found.old}
                 | dict(zip(("ci_low", "ci_high"), ends, strict=True))
             )
-    adjusted = holm(np.array([row["p_value"] for row in rows]), np.ones(len(rows)))
-    for row, p in zip(rows, adjusted, strict=True):
-        is_better = (row["delta"] > 0) == (row["direction"] == "higher")
-        row["verdict"] = "unclear" if p > ALPHA else "better" if is_better else "worse"
-    return rows, "side by side" if together else "before and after"
+    return with_verdicts(rows), "side by side" if together else "before and after"
 
 
 def readings(runs: Runs, margin: float) -> Iterator[Reading]:
