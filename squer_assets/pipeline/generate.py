@@ -1,5 +1,6 @@
 """The step that gets a cell's answers: from its last attempt, from the store, or by calling."""
 
+import io
 from datetime import UTC, datetime
 
 import polars as pl
@@ -119,10 +120,10 @@ def answers_so_far(
 
 
 def _read(cell: Cell) -> pl.LazyFrame:
-    """Recorded answers are never stored for reuse: they are read again."""
+    """Recorded answers are never stored for reuse: they are read again, and held compressed."""
     names = [*REPLY_COLUMNS, "error", "is_rejected"]
     columns = schema({name: TABLES["outputs"][name] for name in names})
-    version, frames = cell.model_version, []
+    version, files = cell.model_version, []
     for chunk in cell.grid.iter_slices(CHUNK):
         rows = []
         for request in cell.requests(chunk):
@@ -131,6 +132,8 @@ def _read(cell: Cell) -> pl.LazyFrame:
                 rows.append({"model_version": version, **stored_row(reply)})
             except Rejected as error:
                 rows.append({"status": "error", "error": str(error), "is_rejected": True})
-        frames.append(chunk.drop("row").hstack(pl.from_dicts(rows, schema=columns)))
+        frame = chunk.drop("row").hstack(pl.from_dicts(rows, schema=columns))
+        frame.write_parquet(file := io.BytesIO(), compression_level=1)
+        files.append(file.getvalue())
         cell.progress.done += len(rows)
-    return pl.concat(frames).lazy().with_columns(spent_usd=0.0, is_reused=False)
+    return pl.scan_parquet(files).with_columns(spent_usd=0.0, is_reused=False)

@@ -45,15 +45,16 @@ def write_results(subject: Subject, attempt: Attempt, path: Path) -> None:
                 .group_by(_KEY)
                 .agg(scores=one_score.str.join(","))
             )
-            cases = subject.cases.cells[answers["row"]].with_columns(id=case)["id"]
-            line = pl.concat_str(
-                pl.lit(head),
-                _members(*_KEY),
-                cases.str.slice(1).str.head(-1),
-                _members(*ANSWER_COLUMNS),
-                '"data":' + pl.col("data").fill_null("null"),
-                '"scores":{' + pl.col("scores").fill_null("") + "}}",
-                separator=",",
-            )
-            lines = answers.join(scored.collect(), _KEY, "left", maintain_order="left").select(line)
-            lines.write_csv(file, include_header=False, quote_style="never")
+            joined = answers.join(scored.collect(), _KEY, "left", maintain_order="left")
+            for piece in joined.iter_slices(step // 10 + 1):  # a line is copied several times
+                cases = subject.cases.cells[piece["row"]].with_columns(id=case)["id"]
+                line = pl.concat_str(
+                    pl.lit(head),
+                    _members(*_KEY),
+                    cases.str.slice(1).str.head(-1),
+                    _members(*ANSWER_COLUMNS),
+                    '"data":' + pl.col("data").fill_null("null"),
+                    '"scores":{' + pl.col("scores").fill_null("") + "}}",
+                    separator=",",
+                )
+                piece.select(line).write_csv(file, include_header=False, quote_style="never")
