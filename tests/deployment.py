@@ -28,10 +28,11 @@ class Deployment:
 
     def tick(self):
         defs = definitions(Session(self.root))
-        context = dg.build_sensor_context(
+        # Left to the collector, a context would restore a closed instance in some later test.
+        with dg.build_sensor_context(
             instance_ref=self.instance.get_ref(), cursor=self.cursor, definitions=defs
-        )
-        tick = defs.resolve_sensor_def("version_bumps").evaluate_tick(context)
+        ) as context:
+            tick = defs.resolve_sensor_def("version_bumps").evaluate_tick(context)
         self.cursor = tick.cursor
         return tick
 

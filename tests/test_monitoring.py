@@ -241,12 +241,12 @@ def test_the_schedule_launches_ended_days_and_late_rows(project, dagster):
 
     def tick():
         defs = definitions(Session(project.root), *all_monitoring(Project(project.root)))
-        context = dg.build_schedule_context(
+        with dg.build_schedule_context(
             dagster.instance,
             scheduled_execution_time=datetime(2026, 11, 5, 0, 15, tzinfo=UTC),
             repository_def=defs.get_repository_def(),
-        )
-        requests = defs.resolve_schedule_def("monitor_live_schedule").evaluate_tick(context)
+        ) as context:
+            requests = defs.resolve_schedule_def("monitor_live_schedule").evaluate_tick(context)
         job = defs.resolve_job_def("monitor_live_job")
         return {
             request.partition_key: job.execute_in_process(
