@@ -18,13 +18,7 @@ def reported(
     shown = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
     for key, record in shown.items():
         if record.run_id != context.run.run_id:
-            result = own[key.name]
+            step = context.get_step_execution_context()
             context.instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(
-                    key.asset_key,
-                    key.name,
-                    result.passed,
-                    result.metadata,
-                    severity=result.severity,
-                )
+                own[key.name].to_asset_check_evaluation(step)
             )
