@@ -47,10 +47,11 @@ class AnswerStore:
             return scan([], ANSWERS)
         with self._guard():
             found = self._locate(keys, paid_by)
-            newest = found.group_by("request_key").agg(pl.max("answered_at")).lazy()
-            stored = scan(map(Path, found["file"].unique()), ANSWERS)
-            rows = stored.join(newest, on=["request_key", "answered_at"], how="semi").collect()
-        return rows.filter(pl.col("request_key").is_first_distinct()).lazy()
+            files = [Path(name).read_bytes() for name in found["file"].unique()]  # still compressed
+        newest = found.filter(pl.col("answered_at") == pl.max("answered_at").over("request_key"))
+        stored = pl.scan_parquet(files) if files else scan([], ANSWERS)
+        rows = stored.join(newest.lazy(), on=["request_key", "answered_at"], how="semi")
+        return rows.unique("request_key") if newest["request_key"].is_duplicated().any() else rows
 
     def _locate(self, keys: pl.Series, paid_by: str | None) -> pl.DataFrame:
         """A file that has none of these keys is not searched for them again."""
