@@ -1,5 +1,6 @@
 """What the benchmarks share: the mock server, the peers' environments, and a stopwatch."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -26,6 +27,9 @@ OFFLINE = {
     "DEEPEVAL_TELEMETRY_OPT_OUT": "YES",
     "OPENAI_API_KEY": "none",
 }
+
+# pip compiles what it installs, the peers too, but not an editable install.
+compileall.compile_dir(HERE.parent / "squer_assets", quiet=1)
 
 
 class Timing(NamedTuple):

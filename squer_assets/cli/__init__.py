@@ -1,6 +1,5 @@
 """The `squer` command. Each command imports what it needs, so that the quick ones stay quick."""
 
-import atexit
 import gc
 import os
 import sys
@@ -49,7 +48,6 @@ app.add_typer(production.online, name="online")
 
 @rare_collections()
 def main() -> None:
-    atexit.register(gc.freeze)  # else the exit searches all objects for cycles
     try:
         status = app()
     except (SquerError, OSError) as error:
@@ -57,6 +55,7 @@ def main() -> None:
         status = 2 if isinstance(error, InputError) else 3
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
+    gc.freeze()  # else the way out searches all objects for cycles
     if any(thread.name.startswith("squer-call") for thread in threading.enumerate()):
         sys.stdout.flush()
         os._exit(status)  # a call that timed out or was interrupted is not waited for
