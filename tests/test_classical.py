@@ -89,6 +89,18 @@ def test_labels_as_outputs_and_nonsense_counts_as_wrong():
     assert total([0.1, 0.2], [0, 1], "precision") is None
 
 
+@pytest.mark.parametrize(
+    "said", ["**Ham**.", "**Ham.**", '"Ham".', "“ham”", "`ham`", "* Ham", "HAM!", "ham。"]
+)
+def test_a_label_as_chat_models_write_it(said):
+    for metric in ("accuracy", "macro_f1", "multilabel_f1", "hierarchical_f1"):
+        assert total([said, "spam"], ["ham", "spam"], metric) == 1
+
+
+def test_a_star_of_a_label_is_no_emphasis():
+    assert total(["A", "A*", "**A**"], ["A*", "A*", "A"], "accuracy") == pytest.approx(2 / 3)
+
+
 def test_ece_puts_full_confidence_in_the_last_bin():
     columns = {"sure": [0.92, 1.0]}
     assert total(["ab"] * 2, ["ab", "x"], "ece", columns, confidence="sure") == pytest.approx(0.46)

@@ -73,6 +73,7 @@ class MacroF1(ByClass):
     """The mean of the classes' F1. An output that is no case's label is a miss, and no class."""
 
     name = "macro_f1"
+    version = "2"
 
     labels: list[Any] | None = None  # the default is the references'
 

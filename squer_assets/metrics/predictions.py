@@ -19,12 +19,14 @@ Flags = NDArray[np.bool_]
 Label = Annotated[str, BeforeValidator(value_text)]
 FOLDS = 5
 UNREADABLE = "the output is neither a score nor a label, so it counts as wrong"
+_QUOTES = "\"'`“”‘’ \t\r\n"
 
 
 @lru_cache(maxsize=2**14)
 def label_of(text: str) -> str:
-    """`Spam.` is `spam`, and `1.0` and `true` are `1`."""
-    plain = text.strip().strip("\"'*").removesuffix(".").casefold()
+    """`**Spam**.` is `spam`, `1.0` and `true` are `1`, and the grade `A*` keeps its star."""
+    emphasis = "*" * text.lstrip(_QUOTES).startswith("*")
+    plain = text.strip().lstrip(_QUOTES + emphasis).rstrip(f"{_QUOTES}{emphasis}.!。").casefold()
     whole, _, fraction = plain.partition(".")
     if fraction and not fraction.strip("0") and whole.lstrip("-").isdecimal():
         return whole
@@ -44,6 +46,7 @@ def number_of(value: Any) -> float:
 class Classifying(Metric):
     """The reference is the true label. The output is a score for `positive`, or a label."""
 
+    version = "2"
     bounds = (0.0, 1.0)
 
     positive: Label | None = None

@@ -105,15 +105,20 @@ class JsonValid(Metric):
         return f"{error.json_path}: {error.message[:200]}" if error else None
 
 
+_OPEN = r"""[*(\[]*(?:["'“‘`$](?=\w[^\w\s]))?"""  # a quote, unless it opens "A cat"
+_CLOSE = r"""[*)\]"'”’`$]*"""
+_ANOTHER = (  # as in "B or C" and "B, C", but not "B, C is wrong"
+    rf"{_CLOSE}\s*(?:(?:(?:,\s*)?or|and|/)\s*{_OPEN}[A-Z]\b"
+    rf"|,\s*{_OPEN}[A-Z]\b(?!{_CLOSE} (?!(?:and|or|are|is also)\b)[a-z]))"
+)
 # From the surest sign of a choice to the weakest. Of several matches, the last counts.
 _SIGNS = [
     re.compile(pattern)
     for pattern in (
         r"^\W*([A-Za-z])\W*$",
         r"\\boxed\{\W*(?:text\w*\{)?\(?([A-Z])\b",
-        r"(?:(?i:answer|choice|option)\s+(?:is|would be)|(?i:answer)|答案是?)[\s:：*]*"
-        r"(?i:option\s+)?[*(\[]*(?!I )([A-Z]|[a-z](?=[).\]*]|$))"
-        r"(?![\w'’])(?!\s*(?:or|and|/|,)\s*[A-Z]\b)",
+        r"(?:(?i:answer|choice|option)\s+(?:is|would be)|(?i:answer)\"?|答案是?)[\s:：*]*"
+        rf"(?i:option\s+)?{_OPEN}(?!I )([A-Z]|[a-z](?=[).\]*\"”]|$))(?!['’]?\w)(?!{_ANOTHER})",
         r"^[\s*(]*([A-Z])[).:](?=[\s*]|$)(?![\s\S]*[\n,;][\s*(]*[A-Z][).:]\s)",
     )
 ]
@@ -127,6 +132,7 @@ class MultipleChoice(Metric):
     """The output picks the right choice, by its letter or its text."""
 
     name = "multiple_choice"
+    version = "2"
     bounds = (0.0, 1.0)
 
     choices: str | None = None  # the column; by default `choices`, if there is one
