@@ -198,6 +198,16 @@ def test_files_from_before_and_after_a_deploy_are_one_day(project):
     assert dict(project.sql(languages)) == dict.fromkeys(LANGUAGES, 1)
 
 
+def test_an_id_that_an_export_made_a_float_is_the_same_id(project):
+    rows = [row | {"id": i} for i, row in enumerate(traffic(1, 200))]
+    live(project, {"path": "logs/*", "sample_rate": 0.5})
+    project.write("logs/a.jsonl", lines(rows))
+    clean = read(project).ids.to_list()
+    project.write("logs/a.jsonl", lines(row | {"id": float(row["id"])} for row in rows[:150]))
+    project.write("logs/b.jsonl", lines(rows[100:]))
+    assert [row_id.removesuffix(".0") for row_id in read(project).ids] == clean
+
+
 def test_two_requests_that_share_an_id_and_a_time_are_refused(project):
     live(project)
     project.write("logs/a.jsonl", lines(row | {"id": "session"} for row in traffic(1, 2)))

@@ -180,6 +180,8 @@ class Logs:
             if given is _ABSENT and "id" not in self.suite.roles:
                 given = self._content_id(record, moment)
                 record = record | {"id": given}
+            elif isinstance(given, float) and given.is_integer():  # as pandas may export it
+                given = int(given)
             if given in (None, _ABSENT) or not (row_id := str(given).strip()):
                 raise InputError(f"{label(path)}:{line}: this row has no {self.id_name}")
             yield row_id, moment, record
