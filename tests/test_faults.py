@@ -261,3 +261,14 @@ def test_cases_that_fail_slowly_are_no_outage(served, service, clock):
     service.reply = lambda seen: slow if seen.prompt[-1] in "05" else echo(seen)
     served.suite(numbered(50))
     assert served.run(status=3).table["coverage"].item() == 0.8
+
+
+def test_cases_that_always_crash_the_server_are_no_outage_on_a_retry(served, service, clock):
+    service.reply = lambda seen: failure(500) if seen.prompt.endswith("07") else echo(seen)
+    served.models(m=service.model(concurrency=4))
+    served.suite(numbered(1200))
+    served.run(status=3)
+    assert served.one("select count(*) from outputs where status = 'error'") == 11
+    served.suite(metrics=["exact_match", "token_f1"])
+    assert served.run(status=3).failures == {}
+    assert set(served.totals()) == {"exact_match", "token_f1"}

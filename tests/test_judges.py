@@ -247,3 +247,23 @@ def test_rag_reports_retrieval_and_answer_apart(project, service):
     )
     assert first == ("ok", "unsupported: moon")
     assert (second[0], "exactly 4 verdicts" in second[1]) == ("error", True)
+
+
+def test_answers_that_a_judge_always_rejects_do_not_stop_a_retry(project, service, monkeypatch):
+    monkeypatch.setattr("squer_assets.pipeline.score.BATCH", 60)
+    judged(project, service, [f"{'long' if i < 30 else 'short'} {i}" for i in range(70)], str)
+
+    def reply(seen):
+        if fence(seen, "output").startswith("long"):
+            return failure(400, "context_length_exceeded", "Too long.")
+        return completion('{"score": 4}')
+
+    service.reply = reply
+    project.models(
+        m={"provider": "recorded"}, judge=service.model(concurrency=1, prices={"per_call": 1})
+    )
+    project.run(status=3, max_calls=60)
+    scored = "select count(value) from scores where metric = 'quality'"
+    assert project.one(scored) == 30
+    project.run(status=3)
+    assert project.one(scored) == 40

@@ -64,7 +64,7 @@ class Asker:
     only_own: bool  # whether answers that others paid for are out of bounds
     caps: Caps | None
     progress: Progress
-    rejected_before: int = 0  # of these requests, which is no sign that the service takes none
+    failed_before: int = 0  # of these requests: as many failures are no sign of an outage
 
     def find(self, keys: pl.Series) -> pl.LazyFrame:
         return self.store.find(keys, self.payer if self.only_own else None)
@@ -142,7 +142,7 @@ class Asker:
                     )
                 if provider.batch:
                     return await batches.ask(requests(keys))
-            return await caller.ask(requests(keys), self.rejected_before)
+            return await caller.ask(requests(keys), self.failed_before)
 
 
 def _run_loop(work: Callable[[], Coroutine[None, None, None]]) -> None:

@@ -8,6 +8,8 @@ from squer_assets.errors import SquerError
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.subject import Subject
 
+STOPPED = "stopped: "
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -19,6 +21,7 @@ class Attempt:
     is_fresh: bool = False
     errors: int = 0
     rejected: int = 0
+    unasked: int = 0  # the errors that a stop of the run has left
     request_key: str | None = None  # of its first answer
 
     @property
@@ -43,6 +46,7 @@ def last_attempt(cell: Cell) -> Attempt | None:
         pl.col("is_fresh", "request_key").first(),
         errors=(pl.col("status") == "error").sum(),
         rejected=pl.col("is_rejected").sum(),
+        unasked=pl.col("error").str.starts_with(STOPPED).sum(),
     )
     return Attempt(cell.key, generation, number, **counts.collect().row(0, named=True))
 

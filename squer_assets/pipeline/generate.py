@@ -8,7 +8,7 @@ import polars as pl
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import schema
 from squer_assets.pipeline.asking import REPLY_COLUMNS, Asked, Asker, stored_row
-from squer_assets.pipeline.attempts import Attempt, last_attempt, next_attempt, outputs_of
+from squer_assets.pipeline.attempts import STOPPED, Attempt, last_attempt, next_attempt, outputs_of
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.eval_sets import freeze
 from squer_assets.project.cells import CHUNK
@@ -51,7 +51,7 @@ def generate(cell: Cell) -> Attempt:
             cell.lake.write("requests", cell.suite.name, attempt.part, wanted.lazy(), **facts)
             cell.progress.reused, cell.progress.done = len(cell.grid) - len(wanted), 0
             asker = _asker(cell, attempt)
-            asker.rejected_before = last.rejected if last and attempt.number > 1 else 0
+            asker.failed_before = last.errors - last.unasked if last and attempt.number > 1 else 0
             asked = asker.ask(cell.provider, wanted["request_key"], cell.requests_for)
             if cell.progress.reused + asked.answered == len(cell.grid) - len(wanted):  # no gain
                 if asked.stop:
@@ -105,7 +105,7 @@ def answers_so_far(
             status=pl.col("status").fill_null("error"),
             spent_usd=pl.when(is_own).then("cost_usd").otherwise(0.0) + wasted,
             is_reused=is_answered & ~is_own,
-            error=pl.when(~is_answered).then(pl.col("error").fill_null(f"stopped: {asked.stop}")),
+            error=pl.when(~is_answered).then(pl.col("error").fill_null(f"{STOPPED}{asked.stop}")),
             is_rejected=pl.col("is_rejected").fill_null(False),
         )
     )

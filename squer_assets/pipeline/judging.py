@@ -19,6 +19,7 @@ from squer_assets.providers.limits import Caps
 from squer_assets.providers.recorded import Recorded
 
 Messages = list[dict[str, Any]]
+UNASKED = "the judge was not asked: "
 # What a judge is asked with where the service takes it, and the words of a service that does not.
 _EXTRAS = {
     "temperature": re.compile("temperature", re.IGNORECASE),
@@ -69,7 +70,7 @@ class ModelJudge:
         rulings = []
         for index, key in enumerate(keys):
             wasted, version = waste.get(key, (0.0, None))
-            error = errors.get(key) or f"the judge was not asked: {self.stop}"
+            error = errors.get(key) or f"{UNASKED}{self.stop}"
             ruling = Ruling(None, error, version, 0.0, wasted, key)
             with suppress(KeyError, ValueError):
                 text, version, cost, payer = stored[key]

@@ -14,6 +14,7 @@ from squer_assets.metrics.scoring import BATCH, accepted, evaluate
 from squer_assets.pipeline.attempts import Attempt, last_attempt, outputs_of
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.generate import generate
+from squer_assets.pipeline.judging import UNASKED
 from squer_assets.pipeline.learned import evaluate_once
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project.cells import decode
@@ -58,6 +59,15 @@ def has_judge_errors(subject: Subject, name: str, part: str) -> bool:
     return not failed.head(1).collect().is_empty()
 
 
+def _failed_questions(subject: Subject, part: str) -> int:
+    """At most how many of a part's questions the judge was asked in vain."""
+    scores, asked = (
+        subject.lake.read(table, subject.suite.name, [part]) for table in ("scores", "requests")
+    )
+    failed = scores.filter(JUDGE_ERROR, ~pl.col("reason").str.starts_with(UNASKED))
+    return len(asked.join(failed, "case_id", "semi").select("request_key").collect())
+
+
 def lineage(subject: Subject, attempt: Attempt) -> dict[str, Any]:
     return {
         "run_id": attempt.run_id,
@@ -92,15 +102,20 @@ def score(subject: Subject, attempt: Attempt, *, retry: bool = False) -> dict[st
             other.caps = subject.caps
             generate(other)
     with lake.lock("score", attempt.key):
-        todo = {}
+        todo, failed = {}, dict[str, int]()
         for name, part in score_parts(subject, attempt).items():
             stem, _, number = part.rpartition("-")
             if not lake.has("scores", suite, part):
                 todo[name] = part
             elif retry and has_judge_errors(subject, name, part):
                 todo[name] = f"{stem}-{int(number) + 1}"
+                failed[name] = _failed_questions(subject, part)
         outputs = in_order(subject, outputs_of(subject, attempt)) if todo else pl.DataFrame()
         for name, part in todo.items():
+            if judge := subject.judges.get(name):
+                payer = f"{attempt.run_id} {name} {subject.metrics[name].full_version}"
+                judge.book(payer, subject.caps, subject.progress)
+                judge.asker.failed_before = failed.get(name, 0)
             _write(subject, attempt, name, part, outputs)
         return score_parts(subject, attempt)
 
@@ -115,8 +130,7 @@ def _write(subject: Subject, attempt: Attempt, name: str, part: str, outputs: pl
     lake, suite = subject.lake, subject.suite.name
     metric, details = subject.metrics[name], list[dict[str, Any]]()
     facts = {**lineage(subject, attempt), "metric_version": metric.full_version}
-    if judge := subject.judges.get(name):
-        judge.book(f"{attempt.run_id} {name} {metric.full_version}", subject.caps, subject.progress)
+    if name in subject.judges:
         facts |= {
             "judge_version": metric.version,
             "judge_prompt_hash": metric.state()["judge_prompt_hash"],

@@ -51,11 +51,11 @@ class Caller:
         self.tasks: set[asyncio.Task[None]] = set()
         self.sending: set[asyncio.Task[None]] = set()
 
-    async def ask(self, requests: Iterable[Request], rejected_before: int) -> None:
+    async def ask(self, requests: Iterable[Request], failed_before: int) -> None:
         """Raises Stop if the run cannot go on, once the calls in flight have come back."""
-        self.bearable = REJECTIONS + rejected_before
+        self.bearable = REJECTIONS + failed_before
         self.provider.price(Usage(1, 1))  # loads the price table, which must not count as latency
-        self.throttle = Throttle(self.provider.concurrency)
+        self.throttle = Throttle(self.provider.concurrency, failed_before)
         self._start(self._dispatch(requests))
         try:
             while self.tasks:

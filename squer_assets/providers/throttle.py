@@ -16,7 +16,8 @@ PATIENCE_LIMITED = 90  # the same, from one that only asks to slow down; limits 
 class Throttle:
     """Admits one call at a time: within a concurrency limit, and at a pace once one is known."""
 
-    def __init__(self, ceiling: int) -> None:
+    def __init__(self, ceiling: int, failed_before: int) -> None:
+        self.bearable = OUTAGE_AFTER + failed_before
         self.ceiling, self.limit, self.active = ceiling, float(ceiling), 0
         self.freed = asyncio.Event()
         self.ramp_from = self.counted_from = monotonic()
@@ -82,7 +83,7 @@ class Throttle:
             if isinstance(error, TimedOut):
                 self.limit = max(1, self.limit / 2)
             self.first_failures += (first_sent or 0) > self.answered_at
-            self.is_down |= isinstance(error, Unreachable) or self.first_failures >= OUTAGE_AFTER
+            self.is_down |= isinstance(error, Unreachable) or self.first_failures >= self.bearable
             if not self.is_down:
                 return True
             lull = min(max(0.1, (now - self.failing_since) / 8), 5)
