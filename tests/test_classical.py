@@ -97,6 +97,26 @@ def test_a_label_as_chat_models_write_it(said):
         assert total([said, "spam"], ["ham", "spam"], metric) == 1
 
 
+@pytest.mark.parametrize(("positive", "stray"), [(1, 0), (5, 4.5), (2, 6)])
+def test_a_stray_number_does_not_turn_numbered_labels_into_scores(positive, stray):
+    labels = [1, 2, 3, 4, 5] * 20
+    said = [*labels[:-1], stray]
+    called = [label == positive for label in labels]
+    wrong = [*called[:-1], not called[-1]]
+    for metric, oracle in (("precision", sk.precision_score), ("recall", sk.recall_score)):
+        assert total(said, labels, metric, positive=positive) == pytest.approx(
+            oracle(called, wrong)
+        )
+
+
+def test_scores_that_look_like_labels():
+    assert total([0, 1, 0, 2], [0, 1, 0, 1], "recall", positive=0) == 1
+    saturated = [1, 1, 0, 0, 0.9, 0.8, 0.1]
+    assert total(saturated, [0, 0, 1, 1, 0, 0, 1], "accuracy", positive=0) == 1
+    assert total([5, 4, 3, 1], [5, 4, 3, 1], "precision", positive=5, threshold=4) == 0.5
+    assert total(["ham", "spam"], ["ham", "ham"], "accuracy", positive="spam") == 0.5
+
+
 def test_a_star_of_a_label_is_no_emphasis():
     assert total(["A", "A*", "**A**"], ["A*", "A*", "A"], "accuracy") == pytest.approx(2 / 3)
 

@@ -19,7 +19,10 @@ def test_a_stored_lake_opens_whole(project, number):
     assert view_rows(project.root, before["columns"]) == before["rows"]
     compaction.compact(Lake(project.root))
     assert view_rows(project.root, before["columns"]) == before["rows"]
-    assert all(outcome.plan.is_unchanged for outcome in project.run().outcomes)
+    scores = "select run_id, case_id, metric, value from scores order by all"
+    stored = project.sql(scores)
+    project.run()  # which computes again the metrics that have a new version
+    assert project.sql(scores) == stored
     project.suite(version="1.1.0")
     project.run(models="a")
     assert not (project.root / "called").exists()

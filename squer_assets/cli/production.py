@@ -47,7 +47,8 @@ def monitor(
         rows = [[row[name] for name in DAY_COLUMNS] for each in found for row in each.totals]
         print_rows(DAY_COLUMNS, rows, form)
     for each in found if form is Format.table else ():
-        say(f"\n{each.suite}: {text.count(len(each.scored), 'day')} scored now\n")
+        done = len(each.scored) - len(each.failures)
+        say(f"\n{each.suite}: {text.count(done, 'day')} scored now\n")
         header, lines = days_table(each.totals)
         shown = lines if first else lines[-_SHOWN_DAYS:]
         print_table(header, shown, right=range(1, len(header) - 1))
@@ -89,7 +90,8 @@ def harvest(
     if blank or not bump:
         return say(f"Run `squer bump {target}` when they are ready.")
     bumped = eval_sets.bump(runs.project, target, "minor")
-    say(f"{target} {suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
+    cases = text.count(len(bumped.cases), "case")
+    say(f"{target} {suite.spec.version} → {bumped.version} ({cases})")
     say(SENSOR_NOTE)
 
 

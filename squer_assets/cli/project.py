@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from squer_assets.cli.output import Format, FormatOption, print_rows, say
+from squer_assets.text import count
 
 SENSOR_NOTE = (
     "While `squer ui` is up, it evaluates each new version by itself, within the suite's "
@@ -64,7 +65,8 @@ def bump(
         versions.write_version(rubric.file, version)
         return say(f"{suite} {rubric.spec.version} → {version}\n{SENSOR_NOTE}")
     bumped = eval_sets.bump(project, suite, part.value)
-    say(f"{suite} {bumped.suite.spec.version} → {bumped.version} ({len(bumped.cases):,} cases)")
+    size = count(len(bumped.cases), "case")
+    say(f"{suite} {bumped.suite.spec.version} → {bumped.version} ({size})")
     say(SENSOR_NOTE)
 
 

@@ -99,6 +99,7 @@ class Corpus:
     names: Collection[str]
     values: Callable[[str], list[Any]]  # of a column
     judge: Callable[[str | None], Judge | None] = lambda _: None  # by the name of a model
+    is_partial: bool = False  # a further day of logs, which may lack values that the others have
 
 
 class Metric(Plugin):

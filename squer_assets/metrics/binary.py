@@ -54,6 +54,10 @@ class Deciding(Classifying):
             return f"recall at least {self.target_recall:g}"
         return f"best F{self.beta:g}" if self.threshold == "best" else None
 
+    def _are_scores(self, strays: Floats, fitting: int) -> bool:
+        is_off_scale = isinstance(self.threshold, float) and not 0 < self.threshold <= 1
+        return is_off_scale or super()._are_scores(strays, fitting)
+
     def choose(self, scores: Floats, truths: Flags) -> float:
         """Infinity, where no threshold reaches the target precision."""
         thresholds, precision, recall = curve(scores, truths)

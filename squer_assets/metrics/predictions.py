@@ -57,6 +57,8 @@ class Classifying(Metric):
         super().bind(corpus)
         distinct = {value_text(value): value for value in corpus.values("reference")}.values()
         self._labels = {label_of(text) for value in distinct for text in accepted(value)}
+        if self.positive and (corpus.is_partial or len(self._labels) == 1):
+            self._labels.add(self.positive_label)  # there may be no positive case
         if self.is_binary and not self._labels <= {"0", "1"}:
             shown = ", ".join(sorted(self._labels)[:10])
             if self.positive is None and not self._labels <= {"-1", "1"}:
@@ -82,19 +84,31 @@ class Classifying(Metric):
 
     def scores(self, batch: Batch) -> Floats:
         """From `data.score`, or else the output. A label counts as 1 or 0, and nonsense is NaN."""
+        stated = [isinstance(data, dict) and "score" in data for data in batch.data]
         texts = [
-            label_of(
-                value_text(data["score"]) if isinstance(data, dict) and "score" in data else output
-            )
-            for output, data in zip(batch.outputs, batch.data, strict=True)
+            label_of(value_text(data["score"]) if is_stated else output)
+            for output, data, is_stated in zip(batch.outputs, batch.data, stated, strict=True)
         ]
         labels = self._labels | {"0", "1"} if self._labels <= {"0", "1"} else self._labels
         numbers = np.array([number_of(text) for text in texts])
-        is_label = np.array([text in labels for text in texts])
-        # An output of 1 may be a label or a score. It is a score if others plainly are.
-        if (~np.isnan(numbers) & ~is_label).any():
-            is_label &= np.isnan(numbers)
-        return np.where(is_label, [text == self.positive_label for text in texts], numbers)
+        is_score = ~np.isnan(numbers) & stated
+        is_label = ~is_score & [text in labels for text in texts]
+        calls = np.array([text == self.positive_label for text in texts])
+        is_either = is_label & ~np.isnan(numbers)  # as 1 is, where the labels are 1 to 5
+        if (numbers != calls)[is_either].any():
+            strays = ~(is_label | is_score | np.isnan(numbers))
+            if self._are_scores(numbers[strays], int(is_either.sum())):
+                is_label &= ~is_either
+            else:
+                numbers[strays] = np.nan
+        return np.where(is_label, calls, numbers)
+
+    def _are_scores(self, strays: Floats, fitting: int) -> bool:
+        """Whether numbers are scores, when `fitting` of them are also labels and `strays` are not.
+
+        A model that names labels may name a few wrong ones, and that must not recast the rest.
+        """
+        return len(strays) > fitting or len(np.unique(strays[(strays > 0) & (strays < 1)])) > 2
 
 
 def out_of_sample(

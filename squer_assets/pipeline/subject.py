@@ -59,7 +59,8 @@ class Subject:
         self.caps: Caps | None = None
         self.progress = Progress()
         names = [loose(name) for name in eval_set.cases.cells.columns]
-        corpus = Corpus(project.root, names, self._values)
+        is_partial = bool(suite.spec.logs and self.lake.parts("commits", suite.name))
+        corpus = Corpus(project.root, names, self._values, is_partial=is_partial)
         for index, (name, metric) in enumerate(self.metrics.items()):
             with suite.file.at("metrics", index):
                 metric.bind(replace(corpus, judge=partial(self._judge, name)))

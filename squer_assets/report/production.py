@@ -42,7 +42,7 @@ def days_table(totals: list[Row]) -> tuple[list[str], list[list[str]]]:
 
 
 def _figure(row: Row | None) -> str:
-    if not row:
+    if not row or row["value"] is None:
         return text.UNKNOWN
     scored = f", on {text.share(row['coverage'])}" * (row["coverage"] < 1)
     return f"{text.number(row['value'])} ({text.interval(row)}){scored}"
