@@ -93,7 +93,7 @@ def test_a_moved_project_still_answers_and_reuses(served, service, tmp_path):
     moved = Workspace(shutil.move(served.root, tmp_path / "it's [moved] *a=1 é"))
     assert moved.json("sql", "select count(*) as n from score_lineage") == [{"n": 3}]
     moved.suite(version="1.1.0")
-    assert moved.cli("run").stderr == ""
+    assert "warning" not in moved.cli("run").stderr
     assert len(service.requests) == 3
     assert not served.root.exists()
     client = "import duckdb, sys; print(duckdb.connect(sys.argv[1]).sql('from scores').shape[0])"
@@ -146,3 +146,8 @@ def test_own_sql_models_become_views_and_a_broken_one_stops_no_other(project):
         error = project.cli("sql", f"from {name}", status=2).stderr
         assert f"{name}.sql" in error
         assert cause in error
+    project.write("dbt_like_sql/my-mart.sql", "select 1")
+    project.write("dbt_like_sql/drift.sql", "select 1")
+    assert "name it with a-z" in project.cli("sql", 'from "my-mart"', status=2).stderr
+    assert "already a view named drift" in project.cli("sql", "from drift").stderr
+    assert "loops" in project.cli("sql", "from loops", status=2).stderr

@@ -1,5 +1,6 @@
 """Commands that read the lake."""
 
+import re
 from itertools import chain, groupby, islice
 from typing import Annotated
 
@@ -21,7 +22,12 @@ def sql(
     from squer_assets.lake.catalog import broken_models, connect
 
     with connect() as lake:
-        problems = broken_models(lake)
+        words = set(re.findall(r"[\w-]+", query.casefold()))
+        causes = [
+            problem
+            for name, problem in broken_models(lake).items()
+            if name.removesuffix(".sql").casefold() in words
+        ]
         try:
             result = lake.execute(query)
             header: list[str] = []
@@ -34,8 +40,10 @@ def sql(
                     f"These are the first {TABLE_ROWS:,} rows. --format csv prints all.", aside=True
                 )
         except duckdb.Error as error:
-            causes = [problem for name, problem in problems.items() if name in str(error)]
-            raise InputError("\n".join(causes) or str(error)) from None
+            is_unknown = causes and isinstance(error, duckdb.CatalogException)
+            raise InputError("\n".join(causes) if is_unknown else str(error)) from None
+    for cause in causes:  # the query has read something else of that name
+        say(f"warning: {cause}", aside=True)
 
 
 def explain(
