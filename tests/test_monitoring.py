@@ -287,6 +287,36 @@ def test_the_check_speaks_for_a_day_whose_verdict_another_has_changed(project, d
         assert result.get_asset_check_evaluations()[0].metadata["flagged"].value == flagged
 
 
+def test_a_day_without_a_positive_case_is_scored(project):
+    live(project, metrics=[{"recall": {"positive": "fraud"}}, {"accuracy": {"positive": "fraud"}}])
+    labels = {1: ["ok", "ok"], 2: ["ok", "fraud"], 3: ["ok", "unsure"]}
+    rows = [
+        row | {"reference": label, "output": label}
+        for day, own in labels.items()
+        for row, label in zip(traffic(day, 2), own, strict=True)
+    ]
+    project.write("logs/a.jsonl", lines(rows))
+    assert "3 days scored now" in project.cli("monitor").stdout
+    totals = "select list(value order by day) from production_trends where slice = 'all' and"
+    assert project.one(f"{totals} metric = 'recall'") == [None, 1, None]
+    assert project.one(f"{totals} metric = 'accuracy'") == [1, 1, 1]
+
+
+def test_rows_whose_ids_start_again_each_day_are_all_harvested(served):
+    served.suite(numbered(1))
+    rows = [
+        row | {"id": i, "output": ["sorry", "fine"][i]}
+        for day in (1, 2, 3)
+        for i, row in enumerate(traffic(day, 2))
+    ]
+    served.write("logs/a.jsonl", lines(rows))
+    live(served)
+    served.cli("monitor")
+    served.cli("harvest", "live", "qa")
+    added = pl.read_ndjson(served.root / "datasets/qa.harvested.jsonl")
+    assert added.rows() == [(f"live:2026-11-0{day}:0", f"Question {day} 0") for day in (3, 2, 1)]
+
+
 def test_the_worst_rows_become_the_next_versions_cases(served, service):
     served.suite([{**row, "language": "en"} for row in numbered(2)], slices=["language"])
     rows = traffic(1, 40) + traffic(2, 40)

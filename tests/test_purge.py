@@ -150,7 +150,9 @@ def test_it_reaches_the_replies_of_a_reference_writer_that_was_stopped(served, s
     served.suite([{"input": text} for text in ("Zebulon", "kept", "rejected")], reference_model="m")
     with pytest.raises(SquerError, match="left to write"):
         served.run()
+    written = pl.read_ndjson(served.root / "datasets/qa.references.jsonl")
     purge_here(served, "input = 'Zebulon'")
+    assert served.one("select case_id from tombstones") in written["id"]
     assert holding(served, "Zebulon") == []
     assert any(path.startswith("answers") for path in holding(served, "kept"))
 
@@ -214,12 +216,26 @@ def test_purged_traffic_and_its_harvest_are_not_read_again(served):
     served.cli("monitor")
     served.cli("harvest", "live", "qa")
     printed = served.cli("purge", "--where", WHERE, "--yes").stdout
-    assert "logs/a" in printed
+    assert "logs/*" in printed
     assert "qa.harvested.jsonl" in printed
     next_day = {**logged[2], "id": 0, "timestamp": "2026-11-02"}
     served.write("logs/b", f"{json.dumps(logged[2])}\n{json.dumps(next_day)}\n")
     assert [row["n"] for row in served.json("monitor")] == [2, 1]
     assert holding(served, "Zebulon") == []
+
+
+def test_a_column_is_found_in_each_of_its_spellings(project):
+    project.models(m={"provider": "recorded"})
+    for name, column in (("qa", "a/b id"), ("other", "A/B_ID")):
+        rows = [
+            {"input": who, "reference": "x", "output": who, column: who[0]}
+            for who in ("Zebulon", "Kept")
+        ]
+        project.suite(rows, name)
+    project.run(jobs=1)
+    purge_here(project, """fields->>'$."a/b id"' = 'Z'""")
+    assert holding(project, "Zebulon") == []
+    assert project.column("select input from cases where input is not null") == ["Kept"] * 2
 
 
 def test_an_id_that_another_customer_had_is_left_alone(project):

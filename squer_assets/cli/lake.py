@@ -68,7 +68,6 @@ def purge(
     from squer_assets.lake.store import Lake
     from squer_assets.pipeline import purge
     from squer_assets.project import Project
-    from squer_assets.yamlfile import label
 
     project = Project()
     (lake := Lake(project.root)).create()
@@ -90,9 +89,8 @@ def purge(
                 write_reports([suite], None, None)
     say("\nThis was a dry run, and nothing is deleted." if dry_run else "\nDeleted.")
     say("\nCopies that a purge cannot reach:")
-    files = [label(path) for path in purge.source_files(project, list(found.ids))]
-    if files:
-        say(f"  your own files, unless you have already taken the rows out: {_some(files)}")
+    if files := ", ".join(purge.source_files(project, list(found.ids))):
+        say(f"  your own files, unless you have already taken the rows out: {files}")
     if related := [f"{suite}@{version} {case_id}" for suite, version, case_id in found.related]:
         say(f"  cases with the same input or id that the condition leaves out: {_some(related)}")
     say(_ELSEWHERE)

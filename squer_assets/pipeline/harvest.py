@@ -1,6 +1,7 @@
 """Turn the worst rows of logged traffic into cases of a suite."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from squer_assets.pipeline.runs import Runs
 from squer_assets.pipeline.snapshots import json_object, stored_cases
 from squer_assets.project import Project
 from squer_assets.project.cases import Cases, is_blank
+from squer_assets.project.cells import encode
 from squer_assets.project.prompt import Prompt
 from squer_assets.project.suite import Suite
 
@@ -35,16 +37,19 @@ def _ranked(runs: Runs, days: pl.DataFrame, metric: str | None) -> pl.DataFrame:
 
 
 def _candidates(runs: Runs, days: pl.DataFrame, ranked: pl.DataFrame) -> Iterator[Cases]:
+    """Their ids name the day too, since a log's ids may start again each day."""
     parts = dict(days.select("dataset_version", "cases_part").rows())
     for chunk in ranked.iter_slices(2_000):
         found = None
         for (day,), own in chunk.group_by("dataset_version"):
             wanted = pl.col("case_id").is_in(own["case_id"].implode())
             cases = stored_cases(runs.lake, runs.suite, parts[day], wanted)
+            cases = replace(cases, ids=f"{day}:" + cases.ids)
             found = found.followed_by(cases) if found else cases
         if found:
-            places = found.ids.to_frame().with_row_index("row")
-            yield found.take(chunk.join(places, "case_id", maintain_order="left")["row"])
+            places = found.ids.to_frame("case_id").with_row_index("row")
+            order = chunk.select(case_id=pl.format("{}:{}", "dataset_version", "case_id"))
+            yield found.take(order.join(places, "case_id", maintain_order="left")["row"])
 
 
 def harvest(
@@ -61,9 +66,8 @@ def harvest(
     for cases in _candidates(runs, days, _ranked(runs, days, metric)):
         if not (cases.holding(["input"]) and own.holding(["input"])):
             raise InputError(f"both {runs.suite.name} and {target.name} need an input column")
-        prefix = f'"{runs.suite.name}:'  # a suite's name needs no escaping
         shared = cases.select(name for name in wanted if cases.holding([name]))
-        rows = pl.DataFrame({"id": prefix + cases.cells["id"].str.slice(1), **shared})
+        rows = pl.DataFrame({"id": encode(f"{runs.suite.name}:" + cases.ids), **shared})
         for column in ("id", "input"):
             rows = rows.filter(~rows[column].is_in(own.cells[column].implode()))
         chosen = pl.concat([chosen, rows.filter(~is_blank(rows["input"]))], how="diagonal")

@@ -15,9 +15,9 @@ from squer_assets.lake import erasure
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.traces import Traces, find
 from squer_assets.project import Project
-from squer_assets.project.logs import log_files
 from squer_assets.project.references import references_path
 from squer_assets.providers.recorded import Recorded
+from squer_assets.yamlfile import label
 
 
 @contextmanager
@@ -66,18 +66,20 @@ def carry_out(
     pending_path(lake).unlink()
 
 
-def source_files(project: Project, suites: list[str]) -> list[Path]:
-    """The user's own files that these suites read, which a purge never edits."""
-    paths = []
+def source_files(project: Project, suites: list[str]) -> list[str]:
+    """The user's own files that these suites read, which a purge never edits. Logs go by glob."""
+    patterns, paths = list[str](), []
     for name in suites:
         with suppress(InputError):
             suite = project.suite(name)
-            paths += log_files(suite) if suite.spec.logs else [suite.cases_path]
-            paths += [suite.harvested_path, references_path(suite)]
+            if suite.spec.logs:
+                patterns += suite.spec.logs.path
+            else:
+                paths += [suite.cases_path, suite.harvested_path, references_path(suite)]
             for model in suite.spec.models:
                 if (
                     isinstance(provider := project.model(model).provider, Recorded)
                     and provider.path
                 ):
                     paths.append(project.root / provider.path)
-    return [path for path in dict.fromkeys(paths) if path.exists()]
+    return list(dict.fromkeys([*patterns, *(label(path) for path in paths if path.exists())]))

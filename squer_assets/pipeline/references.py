@@ -56,6 +56,7 @@ def write_references(
             # An empty, refused or cut-off answer is no reference: its case is skipped.
             key: json.dumps(
                 {
+                    "id": case_id,  # for people to find it by
                     "content": key,
                     "reference": text if status == "ok" else None,
                     "status": status,
@@ -64,8 +65,10 @@ def write_references(
                 },
                 ensure_ascii=False,
             )
-            for key, (text, status, version) in zip(
-                keys, answers.select("output", "status", "model_version").rows(), strict=True
+            for key, (case_id, text, status, version) in zip(
+                keys,
+                answers.select("case_id", "output", "status", "model_version").rows(),
+                strict=True,
             )
         }
         if lines:

@@ -5,6 +5,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from squer_assets.lake.packs import compaction_lock
 from squer_assets.lake.store import Lake, Row
 from squer_assets.names import composed
 from squer_assets.pipeline.snapshots import content_hashes
+from squer_assets.project.cells import loose
 from squer_assets.project.typed_lists import typed_list
 
 Database = duckdb.DuckDBPyConnection
@@ -41,7 +43,8 @@ _CHOSEN = """
     union
     select c.suite, c.dataset_hash, c.case_id from every_case as c
     join matching as m on c.input is not distinct from m.input and case
-        when m.dataset_version like '%-%' then c.case_id = m.suite || ':' || m.case_id
+        when m.dataset_version like '%-%'
+            then c.case_id = m.suite || ':' || m.dataset_version || ':' || m.case_id
         else (c.suite, c.case_id) = (m.suite, m.case_id)
     end
 """
@@ -99,6 +102,20 @@ def _of(table: str, join: str = "semi") -> str:
     return f"from {rows} {join} join scoped using (suite, scope, case_id)"
 
 
+def _in_each_spelling(db: Database) -> duckdb.Expression:
+    """`fields`, where a value of `Customer` is also one of `customer`, if the lake has both."""
+    call, constant = duckdb.FunctionExpression, duckdb.ConstantExpression
+    found = db.sql("select distinct unnest(json_keys(fields)) from every_case").fetchall()
+    fields, members = duckdb.ColumnExpression("fields"), []
+    for _, group in groupby(sorted((name for (name,) in found), key=loose), loose):
+        spellings = list(group)
+        paths = (constant("/" + name.replace("~", "~0").replace("/", "~1")) for name in spellings)
+        values = [call("nullif", call("json_extract", fields, p), constant("null")) for p in paths]
+        for name, own in zip(spellings, values, strict=True) if len(spellings) > 1 else ():
+            members += [constant(name), duckdb.CoalesceOperator(own, *values)]
+    return call("json_merge_patch", fields, call("json_object", *members)) if members else fields
+
+
 def _choose(db: Database, lake: Lake, where: str, unfinished: list[list[str]]) -> None:
     trials = db.sql("select distinct results_path from commits where is_trial").fetchall()
     db.execute(f"create table trial_cases as select {_CASE} from cases limit 0")
@@ -108,8 +125,10 @@ def _choose(db: Database, lake: Lake, where: str, unfinished: list[list[str]]) -
         f"create view every_case as select * replace (fields::json as fields) from "
         f"(select {_CASE} from cases union all from trial_cases) where fields is not null"
     )
+    others = duckdb.StarExpression(exclude=["fields"])
+    cases = db.view("every_case").select(others, _in_each_spelling(db).alias("fields"))
     try:
-        db.view("every_case").filter(where).create("matching")
+        cases.filter(where).create("matching")
     except duckdb.Error as error:
         raise InputError(f"--where is a condition on the columns of `cases`: {error}") from None
     db.execute(_CHOSEN)

@@ -97,7 +97,7 @@ def _records(path: Path, first: int = 1, last: int | None = None) -> Iterator[tu
             raise InputError(f"{label(path)} is damaged, or still being written: {error}") from None
 
 
-def log_files(suite: Suite) -> list[Path]:
+def _log_files(suite: Suite) -> list[Path]:
     """Patterns start from the project's folder."""
     assert suite.spec.logs
     folder = suite.file.path.parents[1]
@@ -122,7 +122,7 @@ class Logs:
             known = json.loads(cache.read_text(encoding="utf-8"))
         self.days: dict[str, dict[Path, Span]] = {}
         now = {}
-        for path in log_files(suite):
+        for path in _log_files(suite):
             with reading(path):
                 key = digest(
                     str(path),
