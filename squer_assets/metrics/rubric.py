@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from squer_assets.errors import InputError
 from squer_assets.metrics.base import Batch, Scores, register_metric
 from squer_assets.metrics.judged import (
     Hearing,
     Judged,
     contexts_of,
-    fenced,
     inputs_of,
     object_schema,
     on_scale,
@@ -55,6 +55,18 @@ class Rubric(Judged):
         )
         return [instructions, self.template[0] if self.template else None]
 
+    def check(self) -> None:
+        if not (self.template and self.needs):
+            return
+        names = [*self.needs, *{"input"}.intersection(self._corpus.names)]
+        texts = dict.fromkeys(("output", *self.may_read), "text")
+        for values in zip(*map(self._corpus.values, names), strict=True):
+            try:
+                if all(value not in (None, "", []) for value in values):  # or it is skipped
+                    self.template[1](texts | dict(zip(names, values, strict=True)))
+            except Exception as error:
+                raise InputError(f"cannot fill in the prompt of {self.name}: {error}") from None
+
     def _text(self, batch: Batch, row: int) -> str:
         texts = {
             "input": inputs_of(batch)[row],
@@ -64,10 +76,7 @@ class Rubric(Judged):
         }
         if not self.template:
             return sections(**texts)
-        texts = {name: values[row] for name, values in batch.columns.items()} | texts
-        return self.template[1](
-            {name: "" if v is None else fenced(name, v) for name, v in texts.items()}
-        )
+        return self.template[1]({name: own[row] for name, own in batch.columns.items()} | texts)
 
     def rule(self, batch: Batch, hearing: Hearing) -> Scores:
         def read(_: int, text: str) -> tuple[list[float], str | None]:

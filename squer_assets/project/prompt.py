@@ -22,11 +22,13 @@ def show(value: Any) -> Any:
 
 
 @cache
-def compile_template(text: str) -> tuple[Callable[[Mapping[str, Any]], str], frozenset[str]]:
+def compile_template(
+    text: str, wrap: Callable[[str, Any], str] | None = None
+) -> tuple[Callable[[Mapping[str, Any]], str], frozenset[str]]:
     """The function that renders a template, and the names that it reads."""
     from squer_assets.project.templates import bounded_template  # Jinja is slow to import
 
-    return bounded_template(text, show)
+    return bounded_template(text, show, wrap)
 
 
 class Prompt:

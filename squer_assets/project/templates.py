@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateError, meta, nodes, pass_context
+from jinja2 import StrictUndefined, TemplateError, Undefined, meta, nodes, pass_context
 from jinja2.sandbox import SandboxedEnvironment
 
 from squer_assets.errors import InputError
@@ -68,17 +68,37 @@ class _Sandbox(SandboxedEnvironment):
         return "".join(kept)
 
 
+def _wrapped(node: nodes.Expr) -> nodes.Expr:
+    """Wrap what an expression writes of the values, and not the template's own words."""
+    if isinstance(node, nodes.CondExpr):
+        return nodes.CondExpr(node.test, _wrapped(node.expr1), node.expr2 and _wrapped(node.expr2))
+    if isinstance(node, nodes.Or):
+        return nodes.Or(_wrapped(node.left), _wrapped(node.right))
+    found = [node] if isinstance(node, nodes.Name) else node.find_all(nodes.Name)
+    name = next((each.name for each in found if each.name != "loop"), None)
+    return nodes.Filter(node, "_wrap", [nodes.Const(name)], [], None, None) if name else node
+
+
 def bounded_template(
-    text: str, show: Callable[[Any], Any]
+    text: str, show: Callable[[Any], Any], wrap: Callable[[str, Any], str] | None = None
 ) -> tuple[Callable[[Mapping[str, Any]], str], frozenset[str]]:
+    """`wrap` gets each value as it is written, with its name. Conditions see the value itself."""
+
+    def wrapping(value: Any, name: str) -> str:
+        assert wrap
+        value = str(value) if isinstance(value, Undefined) else value  # which raises
+        return "" if value is None else wrap(name, value)
+
     jinja = _Sandbox(undefined=StrictUndefined, finalize=show)
-    jinja.filters.update(_counted=_counted, _sized=_sized)
+    jinja.filters.update(_counted=_counted, _sized=_sized, _wrap=wrapping)
     try:
         tree = jinja.parse(text)
         for loop in list(tree.find_all(nodes.For)):
             loop.iter = nodes.Filter(loop.iter, "_counted", [], [], None, None)
         for assignment in list(tree.find_all(nodes.Assign)):
             assignment.node = nodes.Filter(assignment.node, "_sized", [], [], None, None)
+        for output in list(tree.find_all(nodes.Output)) if wrap else ():
+            output.nodes = list(map(_wrapped, output.nodes))
         tree.set_lineno(1).set_environment(jinja)
         names = frozenset(meta.find_undeclared_variables(tree))
         template = jinja.from_string(tree)
