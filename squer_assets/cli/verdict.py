@@ -141,9 +141,10 @@ def save(
     names = ", ".join(f"{run.commit['suite']} {run.model}" for run in chosen)
     say(f"Saved {names} in {output} ({output.stat().st_size / 1000:,.0f} kB).")
     asked = [run.commit for run in chosen if run.commit["provider"] != "recorded"]
-    if calls := sum(entry["n_answers"] for entry in asked):
-        costs = [entry["cost_usd"] for entry in asked]
+    judged = [r.commit for r in chosen if any("judge" in m for m in r.manifest["metrics"].values())]
+    costs = [entry["cost_usd"] for entry in asked] + [entry["judge_cost_usd"] for entry in judged]
+    if costs:
+        calls = sum(entry["n_answers"] for entry in asked)
+        paid = " and ".join([f"{calls:,} answers"] * bool(asked) + ["the judging"] * bool(judged))
         price = "" if None in costs else f" ({dollars(sum(costs))})"
-        say(
-            f"Each CI build makes these {calls:,} calls{price}, unless it caches lakehouse/answers."
-        )
+        say(f"Each CI build asks for {paid} again{price}, unless it caches lakehouse/answers.")

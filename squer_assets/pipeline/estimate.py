@@ -7,6 +7,7 @@ import polars as pl
 
 from squer_assets.lake.answers import AnswerStore
 from squer_assets.metrics.judged import Judged
+from squer_assets.metrics.rag import ContextPrecision, Faithfulness
 from squer_assets.pipeline.asking import Asked, Progress
 from squer_assets.pipeline.attempts import last_attempt, next_attempt, outputs_of, stored_attempt
 from squer_assets.pipeline.cell import Cell
@@ -64,7 +65,7 @@ def _judging(plan: Plan, name: str, *, is_due: bool) -> Line:
     """Score the answers with a judge that only looks up, and count where it finds nothing."""
     cell, judge, metric = plan.cell, plan.cell.judges[name], plan.cell.metrics[name]
     assert isinstance(metric, Judged)
-    open_answers, sample = 0, []
+    open_answers, judged, sample = 0, plan.answers, []
     if is_due:
         last = last_attempt(cell)
         attempt = next_attempt(cell, last)
@@ -76,14 +77,23 @@ def _judging(plan: Plan, name: str, *, is_due: bool) -> Line:
         unknown = (
             pl.lit("word " * ASSUMED_OUTPUT_TOKENS) + pl.col("case_id") + pl.col("sample").cast(str)
         )
+        reads_chunks = isinstance(metric, Faithfulness | ContextPrecision)
+        is_retrieved = reads_chunks and not cell.cases.holding(["context"])
+        chunks = pl.struct(contexts=pl.concat_list(unknown)).struct.json_encode()
         outputs = in_order(cell, rows).with_columns(
-            output=pl.coalesce("output", unknown), status=pl.lit("ok")
+            output=pl.coalesce("output", unknown),
+            data=pl.when(is_retrieved, pl.col("output").is_null()).then(chunks).otherwise("data"),
+            status=pl.lit("ok"),
         )
         judge.book("", None, Progress(), dry=True)
-        scored = scores_of(cell, name, outputs, [])
-        open_answers = sum(len(frame.filter(metric=name, status="error")) for frame in scored)
+        open_answers = judged = 0
+        for frame in scores_of(cell, name, outputs, []):
+            own = frame.filter(metric=name)
+            open_answers += len(own.filter(status="error"))
+            if "request_key" in own.columns:  # skipped answers and ties have no question
+                judged += len(own.filter(pl.col("request_key").list.len() > 0))
         sample = [Request(messages) for messages in judge.unasked[:SAMPLED]]
-    calls, reused = (n * metric.calls_each for n in (open_answers, plan.answers - open_answers))
+    calls, reused = (n * metric.calls_each for n in (open_answers, judged - open_answers))
     cost = _cost(judge.provider, judge.store, sample, calls)
     role = f"judges {cell.model} by {name}"
     return Line(cell.suite.name, cell.eval_set.version, judge.name, role, calls, reused, cost)
