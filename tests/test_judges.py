@@ -267,3 +267,106 @@ def test_answers_that_a_judge_always_rejects_do_not_stop_a_retry(project, servic
     assert project.one(scored) == 30
     project.run(status=3)
     assert project.one(scored) == 40
+
+
+def duel(project, service, **suite):
+    """Models v1 to v3, where the judge prefers the higher number."""
+
+    def reply(seen):
+        if seen.body["model"] != "judge":
+            return completion(seen.body["model"])
+        return completion("A" if fence(seen, "output_A") > fence(seen, "output_B") else "B")
+
+    service.reply = reply
+    models = {name: service.model(model=name) for name in ("v1", "v2", "v3", "judge")}
+    project.models(**models)
+    project.suite(numbered(12), models=["v1", "v2"], metrics=[{"pairwise": {"judge": "judge"}}])
+    project.suite(**suite)
+    project.run()
+    return models
+
+
+def test_win_rates_against_different_opponents_are_not_compared(project, service):
+    duel(project, service, gates=[{"metric": "pairwise", "max_regression": 0.02}])
+    project.cli("baseline", "save")
+    project.suite(models=["v2", "v3"])
+    printed = project.cli("run", "--against", "baseline.json").stdout
+    assert "WORSE" not in printed
+    assert "its opponent has changed" in printed
+    project.suite(models=["v3", "v1"])
+    assert "worse than v3" in project.cli("run", "--against", "baseline.json", status=1).stdout
+
+
+def test_a_win_rate_goes_stale_with_its_opponent_and_a_rescore_asks_no_model(project, service):
+    models = duel(project, service)
+    project.models(**models | {"v1": models["v3"]})
+    old = project.one("select run_id from runs where model = 'v2'")
+    service.take()
+    assert "needs answers of v1" in project.cli("rescore", old, status=2).stderr
+    assert service.requests == []
+    project.run(models="v1")
+    printed = project.cli("diff").stdout
+    assert "BETTER" not in printed
+    assert "`squer run` judges it again" in printed
+    project.run()
+    assert (
+        project.one("select value from leaderboard where (model, metric) = ('v2', 'pairwise')") == 0
+    )
+
+
+def test_an_opponents_failing_case_is_tried_once_for_all_its_rivals(project, service):
+    service.reply = lambda _: completion("tie")
+    project.write(
+        "app.py",
+        "def f(messages, case, me):\n"
+        "    assert (me, case['id']) != ('a', 'c1'), 'boom'\n"
+        "    return me\n",
+    )
+    own = {me: {"provider": "python", "function": "app:f", "params": {"me": me}} for me in "abc"}
+    project.models(judge=service.model(), **own)
+    project.suite(numbered(3), models=list(own), metrics=[{"pairwise": {"judge": "judge"}}])
+    for _ in range(2):
+        result = project.run(status=3)
+        assert [outcome.report is not None for outcome in result.outcomes] == [True] * 3
+    assert project.one("select count(*) from runs where model = 'a'") == 1
+
+
+def test_a_judge_sees_the_tool_calls_of_an_answer_without_text(project, service):
+    service.reply = lambda _: completion('{"score": 4, "winner": "tie"}')
+    project.write("metrics/quality.yaml", RUBRIC)
+    sides = {name: {"provider": "recorded", "column": name} for name in "ab"}
+    project.models(judge=service.model(), **sides)
+    calls = {side: {"tool_calls": [{"name": name}]} for side, name in ["a+", "b-"]}
+    metrics = ["quality", {"pairwise": {"judge": "judge"}}]
+    project.suite([{"input": "q", **calls}], models=list(sides), metrics=metrics)
+    project.run()
+    shown = [re.findall(r'"name":"(.)"', seen.prompt) for seen in service.requests]
+    assert sorted(shown) == [["+"], ["+", "-"], ["-"], ["-", "+"]]
+
+
+def test_a_rubrics_conditions_and_loops_see_the_values(project, service):
+    judged(project, service, ["x"], lambda _: '{"score": 4}')
+    row = {"refuse": False, "topic": "billing", "points": ["greets", "cites"], "meta": {"to": "de"}}
+    project.cases([{"input": "q", "output": "x", **row}])
+    prompt = """{% if refuse %}Refuse.{% endif %}{{ "Sums." if topic == "billing" }}
+        {% for point in points %}{{ loop.index }}:{{ point }}{% endfor %}{{ output }}
+        {{ meta.KEY }}"""
+    project.write("metrics/quality.yaml", f"{RUBRIC}prompt: {json.dumps(prompt)}")
+    assert "has no attribute 'KEY'" in project.refusal()
+    project.write(
+        "metrics/quality.yaml", f"{RUBRIC}prompt: {json.dumps(prompt.replace('KEY', 'to'))}"
+    )
+    project.run()
+    (seen,) = service.requests
+    assert re.sub(r"\s|-\w{8}", "", seen.prompt) == (
+        "Sums.1:<point>greets</point>2:<point>cites</point><output>x</output><meta>de</meta>"
+    )
+
+
+def test_a_plan_counts_the_judging_of_chunks_that_come_with_the_answers(project, service):
+    project.write("app.py", "def f(messages, case): return {'output': 'x', 'contexts': ['y']}")
+    project.models(m={"provider": "python", "function": "app:f"}, judge=service.model())
+    metrics = [{name: {"judge": "judge"}} for name in ("faithfulness", "pairwise")]
+    project.suite(numbered(5), metrics=metrics)
+    lines = [(row["calls"], row["reused"]) for row in project.json("plan")]
+    assert lines == [(5, 0), (10, 0), (0, 0)]

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 from dagster import AssetCheckKey, AssetKey, AssetRecordsFilter
-from fake_service import echo, failure
+from fake_service import completion, echo, failure
 from helpers import Workspace, numbered
 
 from squer_assets.defs.instance import open_instance
@@ -318,3 +318,13 @@ def test_a_baseline_must_be_current_and_is_held_to_its_own_previous_run(project)
     assert "old has changed since its run" in project.refusal(models="new")
     project.suite(gates=[{**gate, "against": "previous", "models": None}])
     assert not project.run(models="old", status=1).verdicts[0].passed
+
+
+def test_a_run_that_was_given_up_is_no_previous_run(served, service):
+    service.reply = lambda seen: completion("?") if seen.body["model"] == "broken" else echo(seen)
+    served.suite(numbered(30), models=["a", "b"])
+    served.suite(gates=[{"metric": "exact_match", "max_regression": 0.02}])
+    for model, cap, status in (("good", None, 0), ("tried", 4, 3), ("broken", None, 1)):
+        served.models(**{name: service.model(model=model, version=name) for name in "ab"})
+        result = served.run(max_calls=cap, status=status)
+    assert "worse than the previous run by 1" in result.verdicts[1].gates[0].detail

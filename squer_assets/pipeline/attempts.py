@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from squer_assets.errors import SquerError
+from squer_assets.metrics.rubric import Pairwise
 from squer_assets.pipeline.cell import Cell
 from squer_assets.pipeline.subject import Subject
 
@@ -83,6 +84,9 @@ def next_attempt(cell: Cell, last: Attempt | None) -> Attempt | None:
         )
     if is_due:
         return Attempt(cell.key, last.generation + 1, 1, fresh)
+    has_rivals = any(isinstance(metric, Pairwise) for metric in cell.metrics.values())
+    if has_rivals and 0 < cell.asking.since < written:
+        return None  # each of its rivals asks for it, and one try is enough for them all
     if last.errors and not cell.is_recorded:
         return Attempt(cell.key, last.generation, last.number + 1, last.is_fresh)
     return None

@@ -13,6 +13,7 @@ from squer_assets.errors import SECRET_NAME, redact
 from squer_assets.files import replacing, write_text
 from squer_assets.lake.store import Lake
 from squer_assets.pipeline.attempts import Attempt, outputs_of
+from squer_assets.pipeline.opponents import opponent_facts
 from squer_assets.pipeline.results_file import write_results
 from squer_assets.pipeline.score import JUDGE_ERROR, lineage, score_parts
 from squer_assets.pipeline.slice import slice_scores, slices_part
@@ -101,6 +102,7 @@ def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str
         "metrics": {
             name: {"metric": metric.name, "version": metric.full_version}
             | {"settings": _public(metric.model_dump(mode="json", by_alias=True)), **metric.facts()}
+            | opponent_facts(subject, attempt, metric)
             for name, metric in subject.metrics.items()
         },
         "totals": totals.select("metric", "value", "ci_low", "ci_high", "method", "n", "coverage")

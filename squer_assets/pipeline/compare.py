@@ -38,6 +38,10 @@ class Comparison:
     def mismatched(self) -> list[str]:
         return mismatched(self.new, self.old)
 
+    @property
+    def other_opponents(self) -> list[str]:
+        return _other_opponents(self.new, self.old)
+
 
 def _versions(run: Run | SavedRun) -> dict[str, str]:
     return {name: entry["version"] for name, entry in run.manifest["metrics"].items()}
@@ -47,6 +51,17 @@ def mismatched(new: Run, old: Run | SavedRun) -> list[str]:
     """The metrics that both have, in different versions. Such scores are never compared."""
     theirs = _versions(old)
     return [name for name, ours in _versions(new).items() if theirs.get(name, ours) != ours]
+
+
+def _other_opponents(new: Run, old: Run | SavedRun) -> list[str]:
+    """The win rates that are against different opponents. These are never compared either."""
+    are_rivals = isinstance(old, Run) and old.version == new.version and old.model != new.model
+    key = "run_id" if are_rivals else "settings"
+    ours, theirs = (
+        {name: m["opponent"][key] for name, m in run.manifest["metrics"].items() if "opponent" in m}
+        for run in (new, old)
+    )
+    return [name for name, opponent in ours.items() if theirs.get(name, opponent) != opponent]
 
 
 def mend_for(old: Run | SavedRun) -> str:
@@ -104,7 +119,7 @@ def _rows(new: Run, old: Run | SavedRun, shared: pl.DataFrame) -> list[Row]:
     pairs = []
     for full_name, direction in directions.items():
         name = full_name.partition(".")[0]
-        if theirs.get(name) == _versions(new)[name]:
+        if theirs.get(name) == _versions(new)[name] and name not in _other_opponents(new, old):
             sides = [
                 side.filter(metric=full_name).sort("row", "sample").collect() for side in scores
             ]

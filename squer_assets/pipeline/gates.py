@@ -74,6 +74,11 @@ def _regression(gate: Gate, comparison: Comparison | None) -> tuple[bool, str]:
     ]
     if missing(comparison.old.commit):
         return False, f"{against} is incomplete"
+    if gate.metric in comparison.other_opponents:
+        opponent = comparison.new.manifest["metrics"][gate.metric]["opponent"]["model"]
+        if opponent == comparison.new.model:
+            return True, "the others are judged against it"
+        return False, f"{against} was not judged against today's {opponent}"
     if not own:
         return False, f"it has no scores to compare with {against}"
     if fault := next(_faults(gate, comparison, rows, own, against), None):

@@ -11,7 +11,8 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.commit import history, standing_commit
 from squer_assets.pipeline.eval_sets import load_eval_set
 from squer_assets.pipeline.generate import open_requests, paid_by
-from squer_assets.pipeline.score import has_judge_errors, opponent_of, running, score_parts
+from squer_assets.pipeline.opponents import opponents
+from squer_assets.pipeline.score import has_judge_errors, running, score_parts
 from squer_assets.project import Project
 from squer_assets.providers import Provider
 from squer_assets.providers.prices import Usage
@@ -37,8 +38,7 @@ def plan_cell(cell: Cell, commits: pl.DataFrame) -> Plan:
     attempt = next_attempt(cell, last)
     if attempt is None or cell.is_recorded:
         standing = standing_commit(cell, last, commits) if last and not attempt else None
-        others = filter(None, (opponent_of(cell, metric) for metric in cell.metrics.values()))
-        is_due = any(next_attempt(other, last_attempt(other)) for other in others)
+        is_due = any(next_attempt(other, last_attempt(other)) for other in opponents(cell))
         is_unchanged = bool(standing and not standing["n_judge_errors"] and not is_due)
         return Plan(cell, pl.DataFrame(), is_unchanged)
     wanted = open_requests(cell, last, attempt)
@@ -73,7 +73,7 @@ def make_plans(
             eval_set = load_eval_set(project, name)
             cells = [Cell(project, eval_set, model, asking) for model in dict.fromkeys(chosen)]
             for cell in cells:  # a pairwise metric needs its opponent's answers too
-                for other in filter(None, (opponent_of(cell, m) for m in cell.metrics.values())):
+                for other in opponents(cell):
                     cells += [other] * all(other.model != listed.model for listed in cells)
             commits = history(cells[0].lake, eval_set.suite.name)
             plans += [plan_cell(cell, commits) for cell in cells]

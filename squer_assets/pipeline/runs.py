@@ -14,9 +14,10 @@ from squer_assets.hashing import digest
 from squer_assets.lake.store import Lake
 from squer_assets.metrics import Metric, create_metrics
 from squer_assets.metrics.base import Corpus
-from squer_assets.pipeline.attempts import Attempt
+from squer_assets.pipeline.attempts import Attempt, last_attempt
 from squer_assets.pipeline.commit import Commit, commit, history
 from squer_assets.pipeline.eval_sets import EvalSet, stored_eval_set
+from squer_assets.pipeline.opponents import opponent_of
 from squer_assets.pipeline.score import score
 from squer_assets.pipeline.snapshots import stored_cases
 from squer_assets.pipeline.subject import ORIGIN, Subject
@@ -64,9 +65,15 @@ class Runs:
         entry = found.row(-1, named=True)
         return self._runs.setdefault(entry["run_id"], Run(self, entry))
 
+    def last_whole(self, model: str, *conditions: pl.Expr) -> "Run | None":
+        """A run that was given up early would hide a regression, so it counts only if all were."""
+        lacking = pl.col("n_errors") + pl.col("n_judge_errors")
+        is_whole = 10 * lacking <= pl.col("n_answers") + pl.col("n_errors")
+        return self.last(*conditions, is_whole, model=model) or self.last(*conditions, model=model)
+
     def previous(self, run: "Run") -> "Run | None":
         """None, too, where a purge has left it no case to compare."""
-        if not (old := self.last(pl.col("asked_at") < run.commit["asked_at"], model=run.model)):
+        if not (old := self.last_whole(run.model, pl.col("asked_at") < run.commit["asked_at"])):
             return None
         cases = self.lake.read("cases", self.suite.name, [old.commit["cases_part"]])
         return old if cases.select(pl.count("fields")).collect().item() else None
@@ -193,8 +200,14 @@ def rescore(run: Run) -> Commit:
     subject = Subject(run.runs.project, run.eval_set, run.model, run.manifest["samples"])
     subject.origin = {name: run.manifest[name] for name in ORIGIN}
     subject.asked_at = run.commit["asked_at"].timestamp()
-    for metric in subject.metrics.values():
+    for name, metric in subject.metrics.items():
         metric.check()
+        other = opponent_of(subject, metric)
+        if other and not (other.is_recorded or last_attempt(other)):
+            raise InputError(
+                f"{name} needs answers of {other.model} with today's prompt and settings. "
+                f"Run `squer run {other.eval_set.key} --model {other.model}` first."
+            )
     key, generation, number = run.commit["outputs_part"].split("-")
     attempt = Attempt(key, int(generation), int(number))
     score(subject, attempt, retry=True)

@@ -9,18 +9,24 @@ import polars as pl
 
 from squer_assets.hashing import digest
 from squer_assets.metrics import Batch, Metric
-from squer_assets.metrics.rubric import Pairwise
+from squer_assets.metrics.rubric import Pairwise, Rubric
 from squer_assets.metrics.scoring import BATCH, accepted, evaluate
-from squer_assets.pipeline.attempts import Attempt, last_attempt, outputs_of
-from squer_assets.pipeline.cell import Asking, Cell
-from squer_assets.pipeline.generate import generate
+from squer_assets.pipeline.attempts import Attempt, outputs_of
 from squer_assets.pipeline.judging import UNASKED
 from squer_assets.pipeline.learned import evaluate_once
+from squer_assets.pipeline.opponents import answers_of, opponent_of, settle_opponents
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project.cells import decode
 
 # The row of an answer that is missing has the status too, but no model version.
 JUDGE_ERROR = (pl.col("status") == "error") & pl.col("model_version").is_not_null()
+# What a judge reads of an answer: its text, or without any, its tool calls.
+_SHOWN = pl.coalesce(
+    pl.when(pl.col("output").str.strip_chars() == "")
+    .then("data")
+    .str.json_path_match("$.tool_calls"),
+    "output",
+)
 
 
 def score_parts(subject: Subject, attempt: Attempt) -> dict[str, str]:
@@ -31,7 +37,7 @@ def score_parts(subject: Subject, attempt: Attempt) -> dict[str, str]:
     parts = {}
     for name, metric in subject.metrics.items():
         other = opponent_of(subject, metric)
-        rival = other and last_attempt(other)
+        rival = other and answers_of(subject, other)
         inputs = [subject.cases.hashes_of(metric.all_columns()), rival and rival.part]
         stem = f"{attempt.part}-{digest(name, metric.full_version, inputs, length=12)}-"
         tries = (
@@ -39,17 +45,6 @@ def score_parts(subject: Subject, attempt: Attempt) -> dict[str, str]:
         )
         parts[name] = stem + str(max((int(part.removeprefix(stem)) for part in tries), default=1))
     return parts
-
-
-def opponent_of(subject: Subject, metric: Metric) -> Cell | None:
-    """The cell whose answers a pairwise metric judges against, unless it is this one."""
-    model = isinstance(metric, Pairwise) and (metric.against or subject.suite.spec.baseline_model)
-    if not model or model == subject.model:
-        return None
-    if model not in subject.opponents:
-        asking = subject.asking if isinstance(subject, Cell) else Asking(since=0)
-        subject.opponents[model] = Cell(subject.project, subject.eval_set, model, asking)
-    return subject.opponents[model]
 
 
 def has_judge_errors(subject: Subject, name: str, part: str) -> bool:
@@ -95,12 +90,7 @@ def score(subject: Subject, attempt: Attempt, *, retry: bool = False) -> dict[st
     if not subject.is_trial:
         for rubric in subject.project.rubrics_among(subject.metrics):
             rubric.freeze(rubric.spec.version)
-    for other in filter(
-        None, (opponent_of(subject, metric) for metric in subject.metrics.values())
-    ):
-        if retry or not last_attempt(other):
-            other.caps = subject.caps
-            generate(other)
+    settle_opponents(subject, retry=retry)
     with lake.lock("score", attempt.key):
         todo, failed = {}, dict[str, int]()
         for name, part in score_parts(subject, attempt).items():
@@ -155,8 +145,10 @@ def scores_of(
     metric, samples = subject.metrics[name], subject.samples
     needed = subject.cases.select(metric.all_columns())
     references = subject.cases.cells.get_column("reference", default=None)
+    if isinstance(metric, Rubric | Pairwise):
+        outputs = outputs.with_columns(output=_SHOWN)
     if isinstance(metric, Pairwise):
-        outputs = _with_opponent(opponent_of(subject, metric), outputs)
+        outputs = _with_opponent(subject, metric, outputs)
     for chunk in outputs.iter_slices(
         len(outputs) if metric.whole_set else max(1, BATCH // samples) * samples
     ):
@@ -191,11 +183,11 @@ def scores_of(
         )
 
 
-def _with_opponent(other: Cell | None, outputs: pl.DataFrame) -> pl.DataFrame:
+def _with_opponent(subject: Subject, metric: Metric, outputs: pl.DataFrame) -> pl.DataFrame:
     """A model ties with itself. An opponent that has not answered yet differs in every case."""
-    if other is None:
+    if not (other := opponent_of(subject, metric)):
         return outputs.with_columns(opponent="output")
-    if not (attempt := last_attempt(other)):
+    if not (attempt := answers_of(subject, other)):
         return outputs.with_columns(opponent=pl.col("output") + " ")
-    theirs = outputs_of(other, attempt).select("case_id", "sample", opponent="output").collect()
+    theirs = outputs_of(other, attempt).select("case_id", "sample", opponent=_SHOWN).collect()
     return outputs.join(theirs, ["case_id", "sample"], "left", maintain_order="left")

@@ -19,6 +19,7 @@ from squer_assets.project.slices import Layout
 from squer_assets.providers.limits import Caps
 
 if TYPE_CHECKING:
+    from squer_assets.pipeline.attempts import Attempt
     from squer_assets.pipeline.cell import Cell
 
 # What a manifest says of where the answers came from.
@@ -56,6 +57,7 @@ class Subject:
         self.metrics = project.metrics(suite)
         self.judges: dict[str, ModelJudge] = {}  # by metric
         self.opponents: dict[str, Cell] = {}  # the cells that pairwise metrics judge against
+        self.judged_against: dict[str, Attempt] = {}  # their answers, once scoring has begun
         self.caps: Caps | None = None
         self.progress = Progress()
         names = [loose(name) for name in eval_set.cases.cells.columns]

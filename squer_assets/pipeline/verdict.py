@@ -85,7 +85,7 @@ def check_gates(cell: Cell, runs: Runs, running: Collection[str], gating: Gating
             baseline = suite.spec.baseline_model
             old: Run | SavedRun | None = None
             if source == "previous":
-                old = runs.last(model=cell.model)
+                old = runs.last_whole(cell.model)
                 last = last_attempt(cell)
                 due = next_attempt(cell, last) or last
                 if old and due and old.commit["run_id"] == due.run_id:  # it is this very run
@@ -152,5 +152,7 @@ def judge(run: Run, gating: Gating) -> Verdict:
     for index, (_, gate, source) in enumerate(gates):
         if results[index].passed and source == "baseline" and _fell_together(gate, compared):
             results[index] = gate_result(gate, run, compared["previous"])
+        elif source in compared and gate.metric in compared[source].other_opponents:
+            results[index] = gate_result(gate, run, compared.get("baseline", compared[source]))
     is_waiting = "baseline" in files and "baseline" not in compared
     return Verdict(run, list(compared.values()), results, is_waiting)

@@ -80,6 +80,9 @@ def findings(comparison: Comparison, *, brief: bool = False) -> Iterator[str]:
             yield f"unclear on {row['metric']}: {signed(row['delta'])}{advice}"
     if names := ", ".join(comparison.mismatched):
         yield f"not compared, as its version differs: {names}. Run {mend_for(comparison.old)}"
+    if names := ", ".join(comparison.other_opponents):
+        mend = ". `squer run` judges it again" * (comparison.kind == "baseline")
+        yield f"not compared, as its opponent has changed: {names}{mend}"
     if changed := case_changes(comparison):
         yield changed
 
