@@ -154,6 +154,8 @@ def test_contains_takes_whole_tokens():
     outputs = ["It is 317.", "It is -17", "It is 17.5", "So $17, then.", "我在北京住", "Parisian"]
     references = ["17", "17", "17", "17", "北京", "Paris"]
     assert score(outputs, references, "contains")["contains"].to_list() == [0, 0, 0, 1, 1, 0]
+    owned = score(["It is Ada’s.", "At Ada's", "Adas"], ["Ada", "Ada's", "Ada"], "contains")
+    assert owned["contains"].to_list() == [1, 1, 0]
     assert score(["So SORRY!", "No."], metrics=[{"contains": {"text": "sorry"}}]).rows() == [
         (1,),
         (0,),

@@ -66,6 +66,7 @@ class Contains(Normalised):
     """The output holds the reference, or a fixed `text`, as whole tokens."""
 
     name = "contains"
+    version = "2"
 
     text: str | None = Field(None, pattern=r"\S")
 
@@ -78,8 +79,14 @@ class Contains(Normalised):
         return super().compute(batch)
 
     def compare(self, outputs: list[str], references: list[str]) -> Scores:
-        pairs = zip(self.canonical(outputs), self.canonical(references), strict=True)
-        return Scores([wanted in output for output, wanted in pairs])
+        # "Shakespeare's play" holds both "Shakespeare's" and "Shakespeare".
+        bare = (
+            pl.Series(outputs, dtype=pl.String).str.replace_all(r"(\w)['’][sS]\b", "$1").to_list()
+        )
+        whole = self.canonical(outputs)
+        forms = whole, whole if bare == outputs else self.canonical(bare)
+        rows = zip(self.canonical(references), *forms, strict=True)
+        return Scores([wanted in output or wanted in other for wanted, output, other in rows])
 
 
 @register_metric
