@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 from fake_service import completion
+
+import squer_assets
 
 
 def trace(*calls):
@@ -96,3 +99,142 @@ def test_published_pass_hat_k(project, shared):
         for turn in sample["messages"]
     )
     assert project.one("select count(*) from steps") == calls > 500
+
+
+AGENT = ["tool_selection", "argument_correctness", "step_efficiency"]
+ORDER = {"order": 7, "full": True}
+REFUND = [{"name": "refund", "arguments": ORDER}]
+
+
+def forms(arguments):
+    """One call and its result, as each API writes them."""
+    text, named = json.dumps(arguments), {"name": "refund", "id": "c"}
+    use = {"type": "tool_use", **named, "input": arguments}
+    converse = {"toolUse": {"name": "refund", "toolUseId": "c", "input": arguments}}
+    done = {"role": "assistant", "content": [{"type": "text", "text": "Done."}]}
+    items = [
+        {"type": "reasoning", "summary": []},
+        {"type": "function_call", **named, "call_id": "d", "arguments": text},
+        {"type": "function_call_output", "call_id": "d", "output": "ok"},
+        {"type": "message", **done},
+    ]
+    return {
+        "responses": items,
+        "response": {"output": items},
+        "anthropic": [
+            {"role": "assistant", "content": [{"type": "text", "text": "Wait."}, use]},
+            {"role": "user", "content": [{"tool_use_id": "c", "content": "ok"}]},
+            done,
+        ],
+        "bedrock": [
+            {"role": "assistant", "content": [converse]},
+            {"role": "user", "content": [{"toolResult": {"toolUseId": "c", "content": "ok"}}]},
+            done,
+        ],
+        "gemini": [
+            {"role": "model", "parts": [{"functionCall": {**named, "args": arguments}}]},
+            {"role": "model", "parts": [{"text": "Done.", "function_call": None}]},
+        ],
+        "langchain": [
+            {"type": "ai", "content": [use], "tool_calls": [{**named, "args": arguments}]},
+            {"type": "tool", "tool_call_id": "c", "content": "ok"},
+            {"type": "ai", "content": "Done.", "tool_calls": []},
+        ],
+        "llama": {"output": "Done.", "tool_calls": [{**named, "parameters": arguments}]},
+    }
+
+
+@pytest.mark.parametrize("made", [ORDER, {"order": 999}])
+def test_each_api_s_form_of_a_trace_gives_the_same_scores_and_steps(project, made):
+    case = {"reference": "Done.", "expected_calls": [{"name": "refund", "args": ORDER}]}
+    project.models(m={"provider": "recorded"})
+    rows = [{"id": name, "output": turns, **case} for name, turns in forms(made).items()]
+    project.suite(rows, metrics=[*AGENT, "exact_match"])
+    project.run()
+    totals = project.totals()
+    assert [totals[name] for name in [*AGENT, "exact_match"]] == [1, made == ORDER, 1, 1]
+    steps = project.sql("select case_id, tool, arguments, result from steps")
+    assert sorted((name, tool, json.loads(given), ok) for name, tool, given, ok in steps) == [
+        (name, "refund", made, None if name in ("gemini", "llama") else "ok")
+        for name in sorted(forms(made))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("metric", "gold", "cause"),
+    [
+        ("argument_correctness", [{"name": "refund", "with": ORDER}], "`with` and no `arguments`"),
+        ("argument_correctness", [{"name": "refund", "args": [7]}], "not a JSON object"),
+        ("tool_selection", [{"refund": ORDER}], "no `name`"),
+        ("tool_selection", "[{'name': 'a'} {'name': 'b'}]", "neither JSON nor a Python literal"),
+        ("task_success", "{'paid': nan}", "neither JSON nor a Python literal"),
+    ],
+)
+def test_unreadable_expectations_are_refused_before_any_call(served, service, metric, gold, cause):
+    served.suite([{"input": "Hi", "gold": gold}], metrics=[{metric: {"gold": "gold"}}])
+    assert cause in served.refusal()
+    assert not service.requests
+
+
+def test_an_answer_with_an_unreadable_call_is_skipped(project):
+    calls = [{"name": "refund", "with": ORDER}, {"tool": "refund"}]
+    project.models(m={"provider": "recorded"})
+    rows = [{"output": {"tool_calls": [call]}, "expected_calls": REFUND} for call in calls]
+    project.suite(rows, metrics=AGENT[:2])
+    project.run()
+    assert project.sql("select metric, value, reason from scores order by all") == [
+        ("argument_correctness", None, "a call has no `name`"),
+        ("argument_correctness", None, "a call of refund has `with` and no `arguments`"),
+        ("tool_selection", 1, None),
+        ("tool_selection", None, "a call has no `name`"),
+    ]
+
+
+def test_calls_that_a_log_holds_as_text_are_read():
+    data = [{"tool_calls": json.dumps(REFUND)}]
+    scores = squer_assets.score([""], metrics=AGENT[0], data=data, expected_calls=[REFUND])
+    assert scores.item() == 1
+
+
+APP = """
+from pydantic import BaseModel
+
+class Msg(BaseModel):
+    role: str
+    content: str | None = None
+    tool_calls: list | None = None
+
+NEW = {"role": "assistant", "tool_calls": [{"function": {"name": "cancel", "arguments": "{}"}}]}
+
+def copied(messages, case):
+    return [*messages, NEW]
+
+def appended(messages, case):
+    messages.append(NEW)
+    return {"messages": messages}
+
+def reworded(messages, case):
+    ask = {"role": "user", "content": "Now cancel."}
+    return [{"role": "system", "content": "Be brief."}, *messages[2:-1], ask, NEW]
+
+def objects(messages, case):
+    return [Msg(**message) for message in [*messages, NEW]]
+
+def mixed(messages, case):
+    return {"messages": [*messages, Msg(**NEW)]}
+"""
+
+
+def test_the_earlier_turns_of_the_input_are_not_the_agent_s_own(project):
+    project.write("app.py", APP)
+    names = ["copied", "appended", "reworded", "objects", "mixed"]
+    functions = {name: {"provider": "python", "function": f"app:{name}"} for name in names}
+    project.models(**functions, m={"provider": "recorded"})
+    earlier = [*trace(FIND, BOOK), {"role": "user", "content": "Cancel it."}]
+    whole = [*earlier, *trace(("cancel", "{}"))[1:]]
+    row = {"input": earlier, "output": whole, "expected_calls": ["cancel"]}
+    project.suite([row], models=[*names, "m"], metrics=["tool_selection"])
+    project.run()
+    assert project.column("select value from scores") == [1] * 6
+    assert project.column("select output from outputs where model != 'm'") == [""] * 5
+    assert project.column("select tool from steps where model != 'm'") == ["cancel"] * 5

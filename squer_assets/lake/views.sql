@@ -105,20 +105,40 @@ with turns as (
         unnest(listed) as message, generate_subscripts(listed, 1) as turn
     from (select *, coalesce(data -> '$.messages', json_array(data))::json[] as listed from outputs where data is not null and json_type(coalesce(data -> '$.messages', '[]')) = 'ARRAY')
 ),
+items as (
+    select *, unnest(listed) as item, generate_subscripts(listed, 1) as place
+    from (
+        select *, if(is_listed, message -> '$.tool_calls[*]', [message] || (message -> '$.content[*]') || (message -> '$.parts[*]')) as listed
+        from (select *, json_array_length(message, '$.tool_calls') > 0 as is_listed from turns)
+    )
+),
 calls as (
-    select *, unnest(listed) as call, generate_subscripts(listed, 1) as place
-    from (select *, json_extract(message, '$.tool_calls[*]') as listed from turns)
+    select *, coalesce(wrapped, item) as call, coalesce(item ->> '$.call_id', item ->> '$.id', wrapped ->> '$.toolUseId') as call_id
+    from (
+        select *, list_filter(
+            json_extract(item, ['$.function', '$.function_call', '$.functionCall', '$.toolUse']),
+            lambda held: json_type(held) = 'OBJECT'
+        )[1] as wrapped
+        from items
+    )
+    where is_listed or wrapped is not null or (item ->> '$.type') in ('function_call', 'custom_tool_call', 'mcp_call', 'tool_use', 'tool_call')
 )
 select
     run_id, suite, model, case_id, sample,
     row_number() over (partition by run_id, case_id, sample order by turn, place) as step,
     turn,
-    coalesce(call ->> '$.function.name', call ->> '$.name') as tool,
-    coalesce(call ->> '$.function.arguments', call ->> '$.arguments') as arguments,
-    list_filter(
-        json_extract(data, '$.messages[*]')[turn + 1:],
-        lambda later: (later ->> '$.tool_call_id') = (call ->> '$.id')
-    )[1] ->> '$.content' as result
+    call ->> '$.name' as tool,
+    coalesce(call ->> '$.arguments', call ->> '$.kwargs', call ->> '$.args', call ->> '$.input', call ->> '$.parameters') as arguments,
+    list_transform(
+        list_filter(
+            flatten(list_transform(
+                json_extract(data, '$.messages[*]')[turn + 1:],
+                lambda later: [later] || (later -> '$.content[*]')
+            )),
+            lambda later: coalesce(later ->> '$.tool_call_id', later ->> '$.call_id', later ->> '$.tool_use_id', later ->> '$.toolResult.toolUseId') = call_id
+        ),
+        lambda later: coalesce(later ->> '$.content', later ->> '$.output', later ->> '$.toolResult.content')
+    )[1] as result
 from calls;
 
 create view drift as

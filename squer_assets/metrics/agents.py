@@ -1,37 +1,31 @@
 """Metrics of an agent's tool calls and of the state that it ends in."""
 
-import json
 import math
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from squer_assets.errors import InputError
 from squer_assets.metrics.base import Batch, Corpus, Direction, Metric, Scores, register_metric
 from squer_assets.metrics.judged import Hearing, Judged, inputs_of, sections
 from squer_assets.metrics.rag import ask_verdicts
 from squer_assets.metrics.ranking import parsed_list
+from squer_assets.metrics.typed import typed_value
+from squer_assets.turns import Call, call_of, calls_in, own_turns
 
 LOOP_REPEATS = 3
 
 
-class Call(NamedTuple):
-    name: str
-    arguments: dict[str, Any] | None  # None where they are not a JSON object
-
-
-def _call(given: Any) -> Call:
-    if not isinstance(given, dict):
-        return Call(str(given), {})
-    function = given.get("function", given)
-    arguments = function.get("arguments", function.get("kwargs", {}))
-    try:
-        arguments = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    except ValueError:
-        arguments = None
-    return Call(str(function.get("name")), arguments if isinstance(arguments, dict) else None)
+def _expected(cell: Any, column: str) -> Any:
+    value = typed_value(cell)
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    if "{" in value:
+        raise InputError(f"{column} holds {value[:60]}, which is neither JSON nor a Python literal")
+    return parsed_list(value)
 
 
 def fits(got: Any, wanted: Any, *, partly: bool = False) -> bool:
@@ -51,8 +45,10 @@ def fits(got: Any, wanted: Any, *, partly: bool = False) -> bool:
 class Tracing(Metric):
     """Calls come from the answer's `data.messages` or `data.tool_calls`."""
 
+    version = "2"
     bounds = (0.0, 1.0)
     needs: ClassVar[tuple[str, ...]] = ("expected_calls",)
+    may_read: ClassVar[tuple[str, ...]] = ("input",)
     blank_is_a_value = True  # an empty list says that no call is right
 
     gold: str = "expected_calls"  # the column
@@ -61,19 +57,44 @@ class Tracing(Metric):
     def columns(self) -> tuple[str, ...]:
         return (self.gold,)
 
+    def bind(self, corpus: Corpus) -> None:
+        Metric.bind(self, corpus)
+        for cell in corpus.filled(self.gold):
+            for call in self._wanted(cell):
+                if fault := self.fault(call, is_expected=True):
+                    raise InputError(f"{self.gold} holds {str(cell)[:60]}, where {fault}")
+
+    def fault(self, call: Call, *, is_expected: bool) -> str | None:
+        return "a call has no `name`" if call.name is None else None
+
+    def unreadable(self, batch: Batch) -> dict[int, str]:
+        return {
+            row: fault
+            for row, made in enumerate(self._made(batch))
+            for call in made
+            if (fault := self.fault(call, is_expected=False))
+        }
+
     def traces(self, batch: Batch) -> list[tuple[list[Call], list[Call]]]:
         """For each answer, the calls made and the calls expected."""
-        found = []
-        for data, gold in zip(batch.data, batch.columns[self.gold], strict=True):
-            turns = data.get("messages", [data]) if isinstance(data, dict) else []
-            made = [_call(call) for turn in turns for call in turn.get("tool_calls") or ()]
-            listed = parsed_list(gold)
-            wanted = [_call(call) for call in ([listed] if isinstance(listed, dict) else listed)]
-            made, wanted = (
-                [call for call in side if call.name not in self.ignore] for side in (made, wanted)
-            )
-            found.append((made, wanted))
-        return found
+        wanted = map(self._wanted, batch.columns[self.gold])
+        return list(zip(self._made(batch), wanted, strict=True))
+
+    def _made(self, batch: Batch) -> Iterator[list[Call]]:
+        for data, given in zip(batch.data, inputs_of(batch), strict=True):
+            data = data if isinstance(data, dict) else {}
+            # The `tool_calls` column of a log may be text.
+            logged = {"tool_calls": typed_value(data.get("tool_calls"))}
+            turns = data["messages"] if isinstance(data.get("messages"), list) else [logged]
+            turns = own_turns([turn for turn in turns if isinstance(turn, dict)], given)
+            yield [
+                call for turn in turns for call in calls_in(turn) if call.name not in self.ignore
+            ]
+
+    def _wanted(self, cell: Any) -> list[Call]:
+        listed = parsed_list(_expected(cell, self.gold))
+        calls = map(call_of, [listed] if isinstance(listed, dict) else listed)
+        return [call for call in calls if call.name not in self.ignore]
 
 
 @register_metric
@@ -85,7 +106,7 @@ class ToolSelection(Tracing):
     def compute(self, batch: Batch) -> Scores:
         values, reasons = [], []
         for calls in self.traces(batch):
-            made, wanted = (Counter(call.name for call in side) for side in calls)
+            made, wanted = (Counter(str(call.name) for call in side) for side in calls)
             values.append(
                 (made & wanted).total() / max(made.total(), wanted.total()) if made or wanted else 1
             )
@@ -102,10 +123,18 @@ class ArgumentCorrectness(Tracing, Judged):
     """Of the calls to expected tools, the share with the right arguments."""
 
     name = "argument_correctness"
-    may_read = ("input",)
 
     def bind(self, corpus: Corpus) -> None:
-        (Judged if self.judge else Metric).bind(self, corpus)
+        super().bind(corpus)
+        if self.judge:
+            Judged.bind(self, corpus)
+
+    def fault(self, call: Call, *, is_expected: bool) -> str | None:
+        if call.name and call.strays:
+            return f"a call of {call.name} has `{call.strays[0]}` and no `arguments`"
+        if is_expected and call.arguments is None:
+            return f"the arguments of {call.name} are not a JSON object"
+        return super().fault(call, is_expected=is_expected)
 
     def prompts(self) -> str:
         return (
@@ -181,7 +210,7 @@ def _loop(calls: list[Call]) -> str | None:
         for start in range(len(calls) - length * LOOP_REPEATS + 1):
             cycle = calls[start : start + length]
             if calls[start : start + length * LOOP_REPEATS] == cycle * LOOP_REPEATS:
-                return ", ".join(call.name for call in cycle)
+                return ", ".join(str(call.name) for call in cycle)
     return None
 
 
@@ -190,6 +219,7 @@ class TaskSuccess(Metric):
     """The answer's `data.state` holds all of the case's expected final state."""
 
     name = "task_success"
+    version = "2"
     bounds = (0.0, 1.0)
     needs = ("expected_state",)
 
@@ -198,14 +228,14 @@ class TaskSuccess(Metric):
     def columns(self) -> tuple[str, ...]:
         return (self.gold,)
 
+    def bind(self, corpus: Corpus) -> None:
+        super().bind(corpus)
+        for cell in corpus.filled(self.gold):
+            _expected(cell, self.gold)
+
     def compute(self, batch: Batch) -> Scores:
         states = [data.get("state") if isinstance(data, dict) else None for data in batch.data]
-        expected = [
-            parsed_list(gold)
-            if isinstance(gold, str) and gold.lstrip().startswith(("{", "["))
-            else gold
-            for gold in batch.columns[self.gold]
-        ]
+        expected = [_expected(cell, self.gold) for cell in batch.columns[self.gold]]
         values = [
             fits(state, gold, partly=True) for state, gold in zip(states, expected, strict=True)
         ]

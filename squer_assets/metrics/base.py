@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 from pydantic import AfterValidator
 
+from squer_assets.errors import InputError
 from squer_assets.hashing import digest
 from squer_assets.metrics.patterns import compiled
 from squer_assets.registry import Plugin, Registry
@@ -101,6 +102,13 @@ class Corpus:
     judge: Callable[[str | None], Judge | None] = lambda _: None  # by the name of a model
     is_partial: bool = False  # a further day of logs, which may lack values that the others have
 
+    def filled(self, name: str) -> list[Any]:
+        """A column's values that are not null. A missing column is refused where it is required."""
+        try:
+            return [value for value in self.values(name) if value is not None]
+        except InputError:
+            return []
+
 
 class Metric(Plugin):
     """Subclass it, set `name`, write `compute`, and declare settings as pydantic fields."""
@@ -139,6 +147,10 @@ class Metric(Plugin):
     def facts(self) -> dict[str, Any]:
         """What the manifest says about it."""
         return self.state()
+
+    def unreadable(self, batch: Batch) -> dict[int, str]:
+        """By row, why an answer is in no form that it can score. `compute` does not get those."""
+        return {}
 
     def compute(self, batch: Batch) -> Scores | Sequence[float | None]:
         raise NotImplementedError("a metric needs a `compute` method")

@@ -84,7 +84,7 @@ def value_text(value: Any) -> str:
 
 def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tables]:
     """`row, metric, value, reason, stats` for each answer and part. Skipped ones have no value."""
-    lacking: dict[int, str] = {}
+    lacking = metric.unreadable(batch)
     for column in metric.columns():
         values = batch.references if column == "reference" else batch.columns[column]
         reason = f"the case has no {column}"

@@ -16,6 +16,7 @@ from squer_assets.errors import SettingError
 from squer_assets.providers.failures import Rejected
 from squer_assets.providers.prices import Prices, Usage
 from squer_assets.registry import Plugin, Registry
+from squer_assets.turns import are_turns, own_turns, role_of, said_in
 
 Status = Literal["ok", "empty", "refused", "cut_off"]
 _DATA_KEYS = ("contexts", "messages", "tool_calls", "state")  # which may stand beside `output`
@@ -52,26 +53,24 @@ class Reply:
     cost_usd: float | None = None
 
     @classmethod
-    def of(cls, value: Any) -> "Reply":
-        """A reply from text, a number, or a mapping with `output` and any other of its fields."""
+    def of(cls, value: Any, asked: list[dict[str, Any]] | None = None) -> "Reply":
+        """A reply from text, a number, a trace, or a mapping with `output` and other fields.
+
+        A trace may begin with the messages `asked`, which are no part of the reply.
+        """
         if isinstance(value, Reply):
             return value
         if value is None:
             raise Rejected("no answer: expected text or {output, data, cost_usd}, and got None")
-        if (
-            isinstance(value, list)
-            and value
-            and all(isinstance(m, Mapping) and "role" in m for m in value)
-        ):
-            value = {"messages": value}
+        value = _with_messages(value)
         if not (isinstance(value, Mapping) and ("output" in value or _is_trace(value))):
             return cls(_output_text(value))
         if beside := {name: value[name] for name in _DATA_KEYS if name in value}:
-            said = (
-                m.get("content")
-                for m in reversed(value.get("messages") or [])
-                if m.get("role") == "assistant"
-            )
+            if turns := list(map(_dumped, beside.get("messages") or [])):
+                if odd := [type(m).__name__ for m in turns if not isinstance(m, Mapping)]:
+                    raise Rejected(f"a message is a mapping or a pydantic model, and got {odd[0]}")
+                turns = beside["messages"] = own_turns(turns, asked)
+            said = (said_in(m) for m in reversed(turns) if role_of(m) == "assistant")
             rest = {name: value[name] for name in value if name not in beside}
             value = {
                 "output": next(filter(None, said), ""),
@@ -126,6 +125,7 @@ class Reply:
 
 
 _REPLY = TypeAdapter(Reply)
+_KEYS = {*_DATA_KEYS, *Reply.__slots__}
 _FIGURES: dict[str, Any] = {name: int for name in Reply.__slots__ if name.endswith("_tokens")} | {
     "latency_ms": float,
     "cost_usd": float,
@@ -134,7 +134,36 @@ _FIGURES: dict[str, Any] = {name: int for name in Reply.__slots__ if name.endswi
 
 def _is_trace(value: Mapping[str, Any]) -> bool:
     is_listed = isinstance(value.get("messages", value.get("tool_calls")), list)
-    return is_listed and set(value) <= {*_DATA_KEYS, *Reply.__slots__}
+    return is_listed and set(value) <= _KEYS
+
+
+def holds_trace(value: Any) -> bool:
+    """Whether a value that may as well be an answer in JSON has the shape of a trace."""
+    if not isinstance(value, Mapping):
+        return are_turns(value)
+    value = _with_messages(value)
+    if "output" in value:
+        return set(value) <= _KEYS and not set(value).isdisjoint(_DATA_KEYS)
+    return _is_trace(value) and all(isinstance(m, Mapping) for m in value.get("messages", ()))
+
+
+def _with_messages(value: Any) -> Any:
+    """A trace that stands alone, or as the `output` of the Responses API, under `messages`."""
+    is_wrapped = isinstance(value, Mapping) and "messages" not in value
+    listed = value.get("output") if is_wrapped else value
+    if not (isinstance(listed, list) and listed):
+        return value
+    turns = list(map(_dumped, listed))
+    if not is_wrapped:
+        is_chat = all(isinstance(turn, Mapping) and "role" in turn for turn in turns)
+        return {"messages": turns} if is_chat or are_turns(turns) else value
+    if are_turns(turns) and all("type" in turn for turn in turns):
+        return {name: value[name] for name in value if name != "output"} | {"messages": turns}
+    return value
+
+
+def _dumped(message: Any) -> Any:
+    return message.model_dump() if hasattr(message, "model_dump") else message
 
 
 def plain(value: Any) -> Any:

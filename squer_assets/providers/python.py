@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import Field
 
 from squer_assets.errors import InputError, redact, unknown
 from squer_assets.hashing import digest, file_digest
-from squer_assets.providers.base import Provider, Request, register_provider
+from squer_assets.providers.base import Provider, Reply, Request, register_provider
 
 
 @register_provider
@@ -24,7 +25,8 @@ class Python(Provider):
     watch: list[str] = Field(default_factory=list)
 
     async def send_prompt(self, request: Request) -> Any:
-        return await self.invoke(self.target, request.messages, request.case)
+        messages = deepcopy(request.messages)  # an agent may append its turns to them
+        return Reply.of(await self.invoke(self.target, messages, request.case), request.messages)
 
     def check(self) -> None:
         try:
