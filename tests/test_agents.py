@@ -1,5 +1,6 @@
 """Metrics of tool calls and final states."""
 
+import csv
 import json
 
 import pytest
@@ -144,6 +145,13 @@ def forms(arguments):
     }
 
 
+def sheet(project, rows, **settings):
+    with project.write("datasets/qa.csv", "").open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    project.models(m={"provider": "recorded"})
+    project.suite(cases="qa.csv", **settings)
+
+
 @pytest.mark.parametrize("made", [ORDER, {"order": 999}])
 def test_each_api_s_form_of_a_trace_gives_the_same_scores_and_steps(project, made):
     case = {"reference": "Done.", "expected_calls": [{"name": "refund", "args": ORDER}]}
@@ -194,6 +202,37 @@ def test_calls_that_a_log_holds_as_text_are_read():
     data = [{"tool_calls": json.dumps(REFUND)}]
     scores = squer_assets.score([""], metrics=AGENT[0], data=data, expected_calls=[REFUND])
     assert scores.item() == 1
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_spreadsheet_holds_traces_and_expectations_as_text(project, write, samples):
+    turns, state = trace(("refund", json.dumps(ORDER))), {"paid": True, "at": (1, 2)}
+    case = {"reference": "Done.", "expected_calls": write(REFUND), "expected_state": write(state)}
+    outputs = [{"messages": turns, "state": state}, turns]
+    rows = [{"output": write([o] * samples if samples > 1 else o), **case} for o in outputs]
+    sheet(project, rows, samples=samples, metrics=[*AGENT, "exact_match", "pass^1"])
+    project.run()
+    totals = project.totals()
+    assert [totals[name] for name in [*AGENT, "exact_match", "pass^1"]] == [1, 1, 1, 1, 0.5]
+    assert project.one("select count(*) from steps") == 2 * samples
+
+
+@pytest.mark.parametrize("metrics", [["exact_match"], ["exact_match", "tool_selection"]])
+def test_an_answer_that_happens_to_be_json_stays_text(project, metrics):
+    answers = [{"output": "x"}, {"state": "CA"}, {"messages": ["hi"]}, [{"role": "admin"}], [1]]
+    answers += [] if "tool_selection" in metrics else [trace(BOOK), {"tool_calls": REFUND}]
+    texts = [json.dumps(answer, indent=1) for answer in answers]
+    rows = [{"output": text, "reference": text, "expected_calls": "[]"} for text in texts]
+    sheet(project, rows, metrics=metrics, lists=False)
+    project.run()
+    assert sorted(project.column("select output from outputs")) == sorted(texts)
+
+
+def test_a_trace_that_is_cut_off_is_refused(project):
+    row = {"id": "a", "output": json.dumps(trace(BOOK))[:-9], "expected_calls": "book"}
+    sheet(project, [row], metrics=AGENT)
+    assert "the trace of the case 'a' is neither JSON" in project.refusal()
 
 
 APP = """

@@ -171,7 +171,7 @@ def answers(project, content):
     project.write("out/a.csv", content)
     project.models(m={"provider": "recorded", "path": "out\\a.csv"})
     model = Project(project.root).model("m").provider
-    return decode(recorded_answers(project.root, suite, found, model))
+    return decode(recorded_answers(project.root, suite, found, model, ()))
 
 
 def test_recorded_answers_may_lack_cases_and_hold_others(project):

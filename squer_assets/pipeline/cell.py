@@ -160,7 +160,9 @@ class Cell(Subject):
     def _case_columns(self) -> dict[str, pl.Series]:
         """What the provider sees of a case: never the reference, nor other models' answers."""
         if isinstance(self.provider, Recorded):
-            answers = recorded_answers(self.project.root, self.suite, self.cases, self.provider)
+            answers = recorded_answers(
+                self.project.root, self.suite, self.cases, self.provider, self.metrics.values()
+            )
             return {"answers": answers}
         if not self.provider.reads_case:
             return {}

@@ -1,6 +1,8 @@
 """Line a recorded model's answers up with the cases."""
 
 import json
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,21 +10,35 @@ from typing import Any
 import polars as pl
 
 from squer_assets.errors import InputError
+from squer_assets.metrics.agents import TaskSuccess, Tracing
+from squer_assets.metrics.base import Metric
+from squer_assets.metrics.typed import typed_value
 from squer_assets.project.cases import ROLES, Cases
 from squer_assets.project.cells import as_text, decode, encode, loose
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import read_table
 from squer_assets.project.typed_lists import cases_with_lists
+from squer_assets.providers.base import holds_trace
 from squer_assets.providers.recorded import Recorded
 from squer_assets.yamlfile import label, path_from
 
+_OPENS_TRACE = re.compile(
+    r"""\s*(\{\s*["']messages["']:\s*)?\[\s*\{\s*["']role["']: ?["'](system|user|assistant)"""
+)
 
-def recorded_answers(root: Path, suite: Suite, cases: Cases, model: Recorded) -> pl.Series:
+
+def recorded_answers(
+    root: Path, suite: Suite, cases: Cases, model: Recorded, metrics: Iterable[Metric]
+) -> pl.Series:
     """For each case, its samples as a JSON list."""
     if model.path:
         rows = _from_file(path_from(root, model.path), suite, cases, model.column)
     else:
         rows = pl.DataFrame({"case_id": cases.ids, "answer": cases.column(model.column)})
+    is_agent = any(isinstance(metric, Tracing | TaskSuccess) for metric in metrics)
+    if is_agent and rows["answer"].str.contains(r'^"(\s|\\[nrt])*[\[{]').any():
+        answers = zip(rows["case_id"], decode(rows["answer"]), strict=True)
+        rows = rows.with_columns(answer=encode(_trace(*a, suite.spec.samples) for a in answers))
     if suite.spec.samples > 1 and rows["answer"].str.starts_with('"[').any():
         cells = zip(decode(rows["answer"]), rows["case_id"].is_unique(), strict=True)
         rows = rows.with_columns(answer=encode(_samples(c) if alone else c for c, alone in cells))
@@ -33,6 +49,22 @@ def recorded_answers(root: Path, suite: Suite, cases: Cases, model: Recorded) ->
     grouped = rows.group_by("case_id").agg(answers=answer.str.join(","))
     lined_up = cases.ids.to_frame().join(grouped, on="case_id", how="left", maintain_order="left")
     return "[" + lined_up["answers"].fill_null("") + "]"
+
+
+def _trace(case_id: str, cell: Any, samples: int) -> Any:
+    """In a spreadsheet, a trace is text. Any other answer stays the text that it is."""
+    if not isinstance(cell, str):
+        return cell
+    value = typed_value(cell)
+    if isinstance(value, str) and _OPENS_TRACE.match(value):
+        raise InputError(
+            f"the trace of the case {case_id!r} is neither JSON nor a Python literal. "
+            f"It may be cut off: it ends in {value[-40:]!r}"
+        )
+    if holds_trace(value):
+        return {"messages": value} if isinstance(value, list) else value
+    is_several = samples > 1 and isinstance(value, list) and any(map(holds_trace, value))
+    return value if is_several else cell
 
 
 def _samples(cell: Any) -> Any:
