@@ -225,3 +225,29 @@ def test_a_stuck_function_does_not_hold_the_command(project):
     project.models(m={"provider": "python", "function": "app:f", "timeout": 0.1})
     project.suite(numbered(1))
     assert "timed out" in project.cli("run", status=3).stdout
+
+
+def test_a_chunk_s_id_is_found_or_the_answer_is_skipped(project):
+    project.write("app.py", "def f(_, case):\n    return {'output': 'x', 'contexts': case['got']}")
+    project.models(m={"provider": "python", "function": "app:f"})
+    chunks = [
+        "r2",
+        {"chunk_id": "r2"},
+        {"document_id": "r2"},
+        {"id": None, "page_content": "30 days.", "metadata": {"id": "r2"}},
+        {"chunk_id": "r2-1", "doc_id": "r2"},
+        {"chunk_id": "r2", "document_id": "r"},
+        {"text": "30 days."},
+        "30 days.",
+    ]
+    gold = "[{'doc_id': 'r2'}]"
+    rows = [{"id": i, "input": "q", "got": [c], "doc_ids": gold} for i, c in enumerate(chunks)]
+    project.suite(rows, metrics=[{"recall@5": {"gold": "doc_ids"}}])
+    project.run()
+    assert project.sql("select value, reason from scores order by case_id") == [
+        *[(1, None)] * 5,
+        (None, "a chunk has no `id`, and either chunk_id or document_id could be it"),
+        *[(None, "a chunk has no `id`")] * 2,
+    ]
+    project.suite([{**rows[0], "doc_ids": [{"text": "30 days."}]}], version="2.0.0")
+    assert "where a chunk has no `id`" in project.refusal()

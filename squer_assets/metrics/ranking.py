@@ -4,11 +4,16 @@ import json
 import math
 import re
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
 
-from squer_assets.metrics.base import Batch, Metric, Scores, register_metric
+from squer_assets.errors import InputError
+from squer_assets.metrics.base import Batch, Corpus, Metric, Scores, register_metric
+from squer_assets.metrics.typed import typed_value
+
+_ID_KEYS = ("id", "chunk_id", "doc_id", "document_id")
 
 
 def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
@@ -24,21 +29,44 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
     return [item for item in items if item]
 
 
-def _id(item: Any) -> str:
-    item = item.get("id") if isinstance(item, dict) else item
+def _ids(chunk: dict[str, Any], column: str) -> dict[str, Any]:
+    """By key, what may be its id. The gold's column, such as `doc_ids`, chooses among several."""
+    if chunk.get("id") is not None:
+        return {"id": chunk["id"]}
+    places = [place for place in (chunk.get("metadata"), chunk) if isinstance(place, dict)]
+    ids = {key: at[key] for at in places for key in _ID_KEYS if at.get(key) is not None}
+    return {key: ids[key] for key in ids if key != "id" and key in column.lower()} or ids
+
+
+def _id(item: Any, column: str) -> str | None:
+    if isinstance(item, dict):
+        ids = {_id(value, column) for value in _ids(item, column).values()}
+        return ids.pop() if len(ids) == 1 else None
     return str(int(item) if isinstance(item, float) and item.is_integer() else item)
 
 
-def ranked_ids(output: str, data: Any) -> list[str]:
-    """Ids in order, from the output or from the `contexts` that came with it."""
-    if isinstance(data, dict) and "contexts" in data:
-        return list(map(_id, data["contexts"] or []))
+def _no_id(chunk: Any, column: str) -> str:
+    keys = _ids(chunk, column) if isinstance(chunk, dict) else {}
+    return "a chunk has no `id`" + f", and either {' or '.join(keys)} could be it" * bool(keys)
+
+
+def _retrieved(data: Any) -> list[Any] | None:
+    if not (isinstance(data, dict) and "contexts" in data):
+        return None
+    chunks = typed_value(data["contexts"]) or []  # a log's column may be text
+    return list(chunks) if isinstance(chunks, list | tuple | dict) else [chunks]
+
+
+def _ranked(output: str, data: Any) -> Any:
+    """Items in order, from the output or from the `contexts` that came with it."""
+    if (chunks := _retrieved(data)) is not None:
+        return chunks
     items = parsed_list(re.sub(r"(?m)^\s*(\d+[.)]|[-*•]) +", "", output))
     if isinstance(items, dict):  # {"ids": [...]}; or id: score, where ties go as in trec_eval
         scored = [(score, id_) for id_, score in items.items() if isinstance(score, int | float)]
         lists = (value for value in items.values() if isinstance(value, list))
         items = next(lists, [id_ for _, id_ in sorted(scored, reverse=True)])
-    return list(map(_id, items))
+    return items
 
 
 class Ranking(Metric):
@@ -53,6 +81,37 @@ class Ranking(Metric):
     def columns(self) -> tuple[str, ...]:
         return (self.gold,)
 
+    def bind(self, corpus: Corpus) -> None:
+        super().bind(corpus)
+        for cell in corpus.filled(self.gold):
+            if "{" in str(cell):
+                self._grades(cell)
+
+    def _grades(self, cell: Any) -> dict[Any, Any]:
+        # Only where it holds an object: to Python, the ids in [1_2, 3_4] are 12 and 34.
+        given = parsed_list(typed_value(cell) if isinstance(cell, str) and "{" in cell else cell)
+        if isinstance(given, dict):
+            return given
+        ids = [_id(item, self.gold) for item in given]
+        if None in ids:
+            fault = _no_id(given[ids.index(None)], self.gold)
+            raise InputError(f"{self.gold} holds {str(cell)[:60]}, where {fault}")
+        return dict.fromkeys(ids, 1)
+
+    @cached_property
+    def _ids_have_spaces(self) -> bool:
+        cells = self._corpus.filled(self.gold)
+        return any(" " in str(id_) for cell in cells for id_ in self._grades(cell))
+
+    def unreadable(self, batch: Batch) -> dict[int, str]:
+        faults = {}
+        for row, data in enumerate(batch.data):
+            for chunk in (_retrieved(data) or [])[: self.k]:
+                is_text = isinstance(chunk, str) and " " in chunk and not self._ids_have_spaces
+                if is_text or _id(chunk, self.gold) is None:
+                    faults[row] = _no_id(chunk, self.gold)
+        return faults
+
     def measure(self, gains: list[float], ideal: list[float]) -> float:
         raise NotImplementedError
 
@@ -61,11 +120,14 @@ class Ranking(Metric):
         for output, data, reference in zip(
             batch.outputs, batch.data, batch.columns[self.gold], strict=True
         ):
-            given = parsed_list(reference)
-            grades = given if isinstance(given, dict) else dict.fromkeys(map(_id, given), 1)
-            left = {str(id_): float(g) for id_, g in grades.items() if g and float(g) > 0}
+            grades = self._grades(reference)
+            left: dict[str | None, float] = {
+                str(id_): float(g) for id_, g in grades.items() if g and float(g) > 0
+            }
             ideal = sorted(left.values(), reverse=True)
-            gains = [left.pop(id_, 0.0) for id_ in ranked_ids(output, data)[: self.k]]
+            gains = [
+                left.pop(_id(item, self.gold), 0.0) for item in _ranked(output, data)[: self.k]
+            ]
             values.append(self.measure(gains, ideal) if ideal else None)
         return Scores(
             values, reasons=["nothing is relevant" if v is None else None for v in values]
