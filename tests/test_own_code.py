@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from fake_service import completion
 from helpers import numbered
 
 APP = """
@@ -251,3 +252,24 @@ def test_a_chunk_s_id_is_found_or_the_answer_is_skipped(project):
     ]
     project.suite([{**rows[0], "doc_ids": [{"text": "30 days."}]}], version="2.0.0")
     assert "where a chunk has no `id`" in project.refusal()
+
+
+def test_chunks_typed_into_a_cell_are_judged_as_the_list_is(project, service):
+    def reply(seen):
+        verdicts = [True, False] if "<chunk_2" in seen.body["messages"][1]["content"] else [True]
+        return completion(json.dumps({"claims": ["It is."], "verdicts": verdicts}))
+
+    service.reply = reply
+    project.models(m={"provider": "recorded"}, judge=service.model())
+    metrics = [{name: {"judge": "judge"}} for name in ("context_precision", "faithfulness")]
+    project.suite([{"input": "q", "output": "a", "context": ["sky", "sea"]}], metrics=metrics)
+    project.run()
+    asked = len(service.requests)
+    cells = ['[""sky"", ""sea""]', "['sky', 'sea']", "['sky' 'sea']"]
+    project.write(
+        "datasets/qa.csv", "input,output,context" + "".join(f'\nq,a,"{c}"' for c in cells)
+    )
+    project.suite(cases="qa.csv", version="2.0.0")
+    table = project.run().table
+    assert dict(table.select("metric", "value").rows())["context_precision"] == 0.5
+    assert len(service.requests) == asked

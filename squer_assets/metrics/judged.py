@@ -60,12 +60,13 @@ def object_schema(**properties: Any) -> dict[str, Any]:
     }
 
 
-def contexts_of(batch: Batch, row: int) -> list[str]:
-    """The chunks that came with the answer, or else the case's context."""
+def contexts_of(batch: Batch, row: int, read: Callable[[Any], Any] | None = None) -> list[str]:
+    """The chunks that came with the answer, or else the case's context, as `read` has them."""
     data = batch.data[row]
     given = data.get("contexts") if isinstance(data, dict) else None
     if given is None and "context" in batch.columns:
         given = batch.columns["context"][row]
+    given = read(given) if read else given
     chunks = given if isinstance(given, list) else [given]
     texts = (c.get("text", c.get("content", c)) if isinstance(c, dict) else c for c in chunks)
     return [

@@ -18,8 +18,16 @@ from squer_assets.metrics.judged import (
     reply_object,
     sections,
 )
+from squer_assets.metrics.typed import typed_value
 
 _NO_CONTEXT = "neither the answer nor the case has a context"
+
+
+def _chunks(context: Any) -> Any:
+    """In a spreadsheet, a list of chunks is text. `[1]` is a footnote, and no such list."""
+    listed = typed_value(context, "[")
+    is_list = isinstance(listed, list) and all(isinstance(chunk, str | dict) for chunk in listed)
+    return listed if is_list else context
 
 
 def _verdicts(text: str, count: int) -> list[bool]:
@@ -65,6 +73,7 @@ class Faithfulness(Judged):
     """The share of the answer's claims that the retrieved chunks support."""
 
     name = "faithfulness"
+    version = "2"
     bounds = (0.0, 1.0)
     calls_each = 2
 
@@ -79,7 +88,7 @@ class Faithfulness(Judged):
         ]
 
     def rule(self, batch: Batch, hearing: Hearing) -> Scores:
-        chunks = [contexts_of(batch, row) for row in range(len(batch))]
+        chunks = [contexts_of(batch, row, _chunks) for row in range(len(batch))]
         # An answer made after retrieving nothing is judged, and none of its claims has support.
         rows = [
             row
@@ -107,6 +116,7 @@ class ContextPrecision(Judged):
     """The share of the retrieved chunks that the answer used."""
 
     name = "context_precision"
+    version = "2"
     bounds = (0.0, 1.0)
 
     def prompts(self) -> str:
@@ -116,7 +126,7 @@ class ContextPrecision(Judged):
         )
 
     def rule(self, batch: Batch, hearing: Hearing) -> Scores:
-        chunks = {row: contexts_of(batch, row) for row in range(len(batch))}
+        chunks = {row: contexts_of(batch, row, _chunks) for row in range(len(batch))}
         used = ask_verdicts(hearing, self.prompts(), "chunk", chunks, partial(_exchange, batch))
         values = [np.mean(used.get(row, np.nan)) for row in range(len(batch))]
         return Scores(values, reasons=[None if own else _NO_CONTEXT for own in chunks.values()])
