@@ -278,3 +278,24 @@ def test_odd_labels_and_lists():
 def test_a_list_in_a_code_fence_is_read(metric):
     assert total(['```json\n["a"]\n```', "Here:\n```\na\n```"], ["a", "a"], metric) == 1
     assert total(['[\n"a```",\n"```"\n]'], [["a```", "```"]], metric) == 1
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "- a\n- b",
+        "Here you are:\n1. **a**\n2. **b**\nAnything else?",
+        "`a`, `b`",
+        "a, b.",
+        'Sure:\n["a", "b"]',
+        '{"labels": ["a", "b"]}',
+    ],
+)
+def test_a_list_as_chat_models_write_it(output):
+    assert total([output], ["b"], "mrr") == 0.5
+    assert total([output], ["a, b"], "multilabel_f1") == 1
+
+
+def test_ids_and_labels_keep_their_own_marks():
+    assert total(["[a], [b]", "Acme, Acme Inc."], ["b", "Acme Inc."], "mrr") == 0.5
+    assert total(['["a/b", "c/d"]'], ['["a/b", "c/d"]'], "hierarchical_f1") == 1

@@ -12,6 +12,7 @@ from squer_assets.metrics.predictions import label_of, number_of
 from squer_assets.metrics.ranking import parsed_list
 from squer_assets.metrics.scoring import accepted, value_text
 from squer_assets.metrics.tally import code, tally
+from squer_assets.metrics.typed import typed_value
 from squer_assets.stats.resampling import Floats
 
 Sets = list[set[str]]
@@ -122,6 +123,8 @@ class MultilabelF1(ByClass):
 
     @staticmethod
     def _labels(given: Any, threshold: float | dict[str, float]) -> set[str]:
+        if isinstance(given, dict):  # {"labels": [...]}
+            given = next((value for value in given.values() if isinstance(value, list)), given)
         if not isinstance(given, dict):
             return {label_of(value_text(label)) for label in given}
         cuts = threshold if isinstance(threshold, dict) else dict.fromkeys(given, threshold)
@@ -158,7 +161,10 @@ class HierarchicalF1(Metric):
 
     def compute(self, batch: Batch) -> Scores:
         said = [self.lineage(accepted(parsed_list(output, r"\n"))) for output in batch.outputs]
-        true = [self.lineage(labels) for labels in batch.references]
+        true = [
+            self.lineage([label for text in own for label in accepted(typed_value(text, "["))])
+            for own in batch.references
+        ]
         stats = [(2 * len(a & b), len(a) + len(b)) for a, b in zip(said, true, strict=True)]
         return Scores(overlap_f(said, true), stats=np.array(stats))
 

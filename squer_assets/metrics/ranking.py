@@ -14,6 +14,8 @@ from squer_assets.metrics.base import Batch, Corpus, Metric, Scores, register_me
 from squer_assets.metrics.typed import typed_value
 
 _ID_KEYS = ("id", "chunk_id", "doc_id", "document_id")
+_LISTED = re.compile(r"^[ \t]*(?:\d+[.)]|[-*•]) +(.*)", re.MULTILINE)
+_LEAD_IN = re.compile(r"\A[^\[{\n]*:[ *]*\n")  # as in "Here is the ranking:"
 
 
 def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
@@ -22,6 +24,7 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
         return value if isinstance(value, list | tuple | dict) else [value]
     if fenced := re.findall(r"^ *```[^\n`]*\n(.*?)```", value, re.DOTALL | re.MULTILINE):
         value = fenced[-1]
+    value = "\n".join(_LISTED.findall(value)) or _LEAD_IN.sub("", value)
     if value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -61,7 +64,7 @@ def _ranked(output: str, data: Any) -> Any:
     """Items in order, from the output or from the `contexts` that came with it."""
     if (chunks := _retrieved(data)) is not None:
         return chunks
-    items = parsed_list(re.sub(r"(?m)^\s*(\d+[.)]|[-*•]) +", "", output))
+    items = parsed_list(output)
     if isinstance(items, dict):  # {"ids": [...]}; or id: score, where ties go as in trec_eval
         scored = [(score, id_) for id_, score in items.items() if isinstance(score, int | float)]
         lists = (value for value in items.values() if isinstance(value, list))
@@ -121,13 +124,10 @@ class Ranking(Metric):
             batch.outputs, batch.data, batch.columns[self.gold], strict=True
         ):
             grades = self._grades(reference)
-            left: dict[str | None, float] = {
-                str(id_): float(g) for id_, g in grades.items() if g and float(g) > 0
-            }
+            left = {str(id_): float(g) for id_, g in grades.items() if g and float(g) > 0}
             ideal = sorted(left.values(), reverse=True)
-            gains = [
-                left.pop(_id(item, self.gold), 0.0) for item in _ranked(output, data)[: self.k]
-            ]
+            ids = (_id(item, self.gold) or "" for item in _ranked(output, data)[: self.k])
+            gains = [left.pop(id_ if id_ in grades else id_.strip("*`[]."), 0.0) for id_ in ids]
             values.append(self.measure(gains, ideal) if ideal else None)
         return Scores(
             values, reasons=["nothing is relevant" if v is None else None for v in values]
