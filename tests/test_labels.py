@@ -101,6 +101,15 @@ def test_the_check_fails_a_poor_judge_and_warns_of_old_labels(project, service, 
     assert project.one("select count(*), count(kappa) from judge_agreement") == (3, 3)
 
 
+def test_a_sheet_for_pairwise_is_refused(project, service):
+    project.models(m={"provider": "recorded"}, judge=service.model())
+    project.suite([{"input": "a", "output": "b"}], metrics=[{"pairwise": {"judge": "judge"}}])
+    project.run()
+    refusal = project.cli("labels", "export", "qa", "--metric", "pairwise", status=2).stderr
+    assert "compares two answers" in refusal
+    assert not (project.root / "labels.csv").exists()
+
+
 def test_spearman_and_kappa_equal_scipy_and_scikit_learn():
     judge, people = np.random.default_rng(0).integers(1, 6, (2, 60)).astype(float)
     assert spearman(judge, people)[0] == pytest.approx(spearmanr(judge, people).statistic)

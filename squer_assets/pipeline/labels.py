@@ -15,6 +15,7 @@ from squer_assets.hashing import digest
 from squer_assets.lake.layout import TABLES
 from squer_assets.lake.store import Lake, schema
 from squer_assets.metrics.predictions import label_of, number_of
+from squer_assets.metrics.rubric import Rubric
 from squer_assets.pipeline.runs import Run, Runs
 from squer_assets.project.cells import as_text, decode, loose
 from squer_assets.project.tables import read_table
@@ -51,12 +52,16 @@ def _criteria(runs: list[Run], metric: str | None) -> dict[str, Any]:
     ]
     if metric and metric not in entries:
         raise InputError(unknown("metric", metric, entries))
+    if metric and entries[metric]["metric"] == "pairwise":
+        raise InputError(
+            f"{metric} compares two answers, and a sheet shows one at a time. Label another metric."
+        )
     if not (metric or judged):
         raise InputError("the suite has no judged metric. Name one to check with --metric.")
     scales: dict[str, Any] = {}
     for name in [metric] if metric else judged:
         found = runs[0].metric(name)
-        criteria = [f"{name}.{criterion}" for criterion in getattr(found, "criteria", ())]
+        criteria = [f"{name}.{own}" for own in found.criteria] if isinstance(found, Rubric) else []
         scales |= dict.fromkeys(criteria or [name], found and found.bounds)
     return scales
 
