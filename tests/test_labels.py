@@ -101,6 +101,34 @@ def test_the_check_fails_a_poor_judge_and_warns_of_old_labels(project, service, 
     assert project.one("select count(*), count(kappa) from judge_agreement") == (3, 3)
 
 
+def test_labels_count_only_on_their_own_scale(project, service):
+    def rubric(top):
+        service.reply = lambda seen: completion(
+            json.dumps({"good": (int(seen.prompt.split("\n")[1]) % 5 + 1) * top // 5})
+        )
+        spec = f"version: 1.0.0\njudge: judge\nscale: [1, {top}]\ncriteria: {{good: Good.}}"
+        project.write("metrics/q.yaml", spec)
+
+    def label(factor):
+        (project.root / "labels.csv").unlink(missing_ok=True)
+        assert f"from 1 to {5 * factor}" in project.cli("labels", "export", "qa").stdout
+        fill(project, "q.good", lambda row: (int(row["input"]) % 5 + 1) * factor)
+        return project.cli("labels", "import", "filled.csv").stdout
+
+    project.models(m={"provider": "recorded"}, judge=service.model())
+    project.suite([{"input": str(i), "output": "a"} for i in range(30)], metrics=["q"])
+    rubric(5)
+    project.run()
+    rubric(10)
+    project.cli("bump", "q")
+    assert "judged 3.000, corrected by 30 labels to 3.000" in label(1)  # the run is still out of 5
+    (project.root / "filled.csv").rename(project.root / "old.csv")
+    assert project.run().agreement == []
+    right = "judged 6.000, corrected by 30 labels to 6.000"
+    assert right in label(2)
+    assert right in project.cli("labels", "import", "old.csv").stdout
+
+
 def test_a_sheet_for_pairwise_is_refused(project, service):
     project.models(m={"provider": "recorded"}, judge=service.model())
     project.suite([{"input": "a", "output": "b"}], metrics=[{"pairwise": {"judge": "judge"}}])

@@ -7,13 +7,14 @@ import polars as pl
 
 from squer_assets.hashing import digest
 from squer_assets.lake.store import Row
-from squer_assets.pipeline.labels import items_of
+from squer_assets.pipeline.labels import items_of, scale_of
 from squer_assets.pipeline.runs import Run
 from squer_assets.stats.agreement import corrected_mean, kappa, spearman
 
 MIN_SPEARMAN = 0.6
 MAX_AGE = timedelta(days=92)
 MIN_TO_CORRECT = 20  # labels of one run; with fewer, the interval is not to be trusted
+METHOD = 2  # stored rows of an earlier one are computed again
 
 
 def agreement(current: list[Run]) -> list[Row]:
@@ -21,10 +22,10 @@ def agreement(current: list[Run]) -> list[Row]:
     lake, suite = current[0].runs.lake, current[0].commit["suite"]
     if not (sheets := sorted(lake.parts("labels", suite))):
         return []
-    part = digest(sheets, [run.commit["slices_part"] for run in current])
+    part = digest(sheets, [run.commit["slices_part"] for run in current], METHOD)
     if not lake.has("agreement", suite, part):
         labels = lake.read("labels", suite).drop_nulls("value").sort("stored_at").collect()
-        if not (rows := list(_rows(current, labels))):
+        if not (rows := list(_rows(current, _on_scale(current[-1], labels)))):
             return []
         lake.write("agreement", suite, part, rows, measured_at=datetime.now(UTC))
     return lake.rows("agreement", suite, [part])
@@ -36,6 +37,15 @@ def is_low(row: Row) -> bool:
 
 def is_old(row: Row) -> bool:
     return bool(datetime.now(UTC) - row["labelled_at"] > MAX_AGE)
+
+
+def _on_scale(run: Run, labels: pl.DataFrame) -> pl.DataFrame:
+    """A 4 out of 5 says nothing about a judge that scores out of 10."""
+    for name in run.manifest["metrics"]:
+        if scale := scale_of(run, name):
+            is_same = pl.col("low").eq_missing(scale[0]) & pl.col("high").eq_missing(scale[1])
+            labels = labels.filter(is_same | (pl.col("metric").str.split(".").list.first() != name))
+    return labels
 
 
 def _rows(current: list[Run], labels: pl.DataFrame) -> Iterator[Row]:

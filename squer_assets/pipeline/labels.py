@@ -13,7 +13,7 @@ import polars as pl
 from squer_assets.errors import InputError, unknown
 from squer_assets.hashing import digest
 from squer_assets.lake.layout import TABLES
-from squer_assets.lake.store import Lake, schema
+from squer_assets.lake.store import Lake, Row, schema
 from squer_assets.metrics.predictions import label_of, number_of
 from squer_assets.metrics.rubric import Rubric
 from squer_assets.pipeline.runs import Run, Runs
@@ -42,6 +42,14 @@ def items_of(run: Run, case_ids: pl.Series | None = None) -> pl.DataFrame:
     return rows.with_columns(item=pl.Series(items, dtype=pl.String), model=pl.lit(run.model))
 
 
+def scale_of(run: Run, name: str) -> tuple[float, float] | None:
+    """The scale of a run's scores. Its rubric may have changed since, so its prompt is asked."""
+    instructions = run.manifest["metrics"][name].get("prompts") or [""]
+    if ends := re.search(r"from (\S+) \(fails it\) to (\S+) \(meets it", instructions[0] or ""):
+        return float(ends[1]), float(ends[2])
+    return metric.bounds if (metric := run.metric(name)) else None
+
+
 def _criteria(runs: list[Run], metric: str | None) -> dict[str, Any]:
     """The columns to label, each with its scale."""
     entries = runs[0].manifest["metrics"]
@@ -62,7 +70,7 @@ def _criteria(runs: list[Run], metric: str | None) -> dict[str, Any]:
     for name in [metric] if metric else judged:
         found = runs[0].metric(name)
         criteria = [f"{name}.{own}" for own in found.criteria] if isinstance(found, Rubric) else []
-        scales |= dict.fromkeys(criteria or [name], found and found.bounds)
+        scales |= dict.fromkeys(criteria or [name], scale_of(runs[0], name))
     return scales
 
 
@@ -91,6 +99,16 @@ def export_sheet(
         if role in cases.cells.columns
     }
     texts |= {name: rows[name] for name in ("data", "output") if rows[name].count()}
+    blanks = [
+        {**row, "metric": name, "low": scale and scale[0], "high": scale and scale[1]}
+        for row in drawn.select("item", "case_id", "model").to_dicts()
+        for name, scale in scales.items()
+    ]
+    part = _store(runs.lake, runs.suite.name, blanks, dataset_hash=chosen[0].commit["dataset_hash"])
+    used = runs.lake.read("labels", runs.suite.name).filter(pl.col("metric").is_in(list(scales)))
+    # Once a scale has changed, an item alone no longer says which one its sheet is on.
+    is_rescaled = len(used.select("metric", "low", "high").unique().collect()) > len(scales)
+    items = rows["item"] + f"-{part[:6]}" * is_rescaled
     with path.open(
         "w", encoding="utf-8-sig", newline=""
     ) as file:  # the mark tells Excel it is UTF-8
@@ -98,28 +116,27 @@ def export_sheet(
         writer.writerow(["item", *texts, *scales])
         writer.writerows(
             [*map(inert, row), *[""] * len(scales)]
-            for row in zip(rows["item"], *texts.values(), strict=True)
+            for row in zip(items, *texts.values(), strict=True)
         )
-    blanks = [
-        {**row, "metric": name, "low": scale and scale[0], "high": scale and scale[1]}
-        for row in drawn.select("item", "case_id", "model").to_dicts()
-        for name, scale in scales.items()
-    ]
-    _store(runs.lake, runs.suite.name, blanks, dataset_hash=chosen[0].commit["dataset_hash"])
     return len(rows), scales
 
 
-def _store(lake: Lake, suite: str, rows: list[dict[str, Any]], **facts: Any) -> None:
+def _store(lake: Lake, suite: str, rows: list[dict[str, Any]], **facts: Any) -> str:
     table = pl.from_dicts(rows, schema=schema(TABLES["labels"])).drop("part", "stored_at", *facts)
     now = datetime.now(UTC)
-    lake.write(
-        "labels",
-        suite,
-        digest(rows, facts, now),
-        table.lazy().drop("suite"),
-        stored_at=now,
-        **facts,
-    )
+    part = digest(rows, facts, now)
+    lake.write("labels", suite, part, table.lazy().drop("suite"), stored_at=now, **facts)
+    return part
+
+
+def _on_own_scale(slots: list[Row], export: str) -> list[Row]:
+    """Of an item's blank cells, those on the scale of `export`, or else of its first sheet."""
+    scales = {
+        (slot["suite"], slot["metric"]): (slot["low"], slot["high"])
+        for slot in sorted(slots, key=lambda slot: slot["stored_at"], reverse=True)
+        if slot["part"].startswith(export)
+    }
+    return [s for s in slots if scales.get((s["suite"], s["metric"])) == (s["low"], s["high"])]
 
 
 def _value_of(typed: str, low: float | None, high: float | None) -> float:
@@ -145,14 +162,18 @@ def import_sheet(
     named = {**{loose(name): name for name in cells}, **{name: name for name in cells}}
     if "item" not in named:
         raise InputError(f"{label(path)} has no `item` column. Start from `squer labels export`.")
-    slots: dict[str, list[dict[str, Any]]] = {}
+    exported: dict[str, list[Row]] = {}
     for suite in suites:
         for slot in (
             lake.read("labels", suite).filter(pl.col("value").is_null()).collect().to_dicts()
         ):
-            slots.setdefault(slot["item"], []).append(slot)
+            exported.setdefault(slot["item"], []).append(slot)
     items = [str(item).strip() for item in cells[named["item"]]]
-    metrics = {slot["metric"] for item in items for slot in slots.get(item, ())}
+    slots = {}
+    for item in items:
+        stored, _, export = item.partition("-")
+        slots[item] = _on_own_scale(exported.get(stored, []), export)
+    metrics = {slot["metric"] for own in slots.values() for slot in own}
     columns = {metric: named.get(metric, named.get(loose(metric))) for metric in metrics}
     missing = sorted(metric for metric in metrics if not columns[metric])
     for name in sorted(set(cells) - {*columns.values(), *_SHOWN}):
@@ -161,7 +182,7 @@ def import_sheet(
             raise InputError(f"{label(path)}: {unknown('column', name, nearest)}")
     given: dict[tuple[str, str], float] = {}
     for row, item in enumerate(items):
-        if item not in slots:
+        if not slots[item]:
             raise InputError(
                 f"{table.where(row)}: the item {item!r} was not exported from this lake"
             )
