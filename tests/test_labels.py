@@ -129,6 +129,40 @@ def test_labels_count_only_on_their_own_scale(project, service):
     assert right in project.cli("labels", "import", "old.csv").stdout
 
 
+def test_identical_samples_share_one_label(project, service):
+    service.reply = lambda seen: completion('{"good": 3}')
+    project.models(m=service.model(), judge=service.model())
+    project.write("metrics/q.yaml", "version: 1.0.0\njudge: judge\ncriteria: {good: Good.}")
+    project.suite([{"input": str(i)} for i in range(50)], metrics=["q"], samples=4)
+    project.run()
+    project.cli("labels", "export", "qa", "-n", 40)
+    sheet = fill(project, "q.good", lambda row: int(row["input"]) % 5 + 1)
+    project.cli("labels", "import", "filled.csv")
+    labels = np.array([int(row["input"]) % 5 + 1 for row in sheet])
+    assert project.one(
+        "select n_labels, corrected_value, ci_high - corrected_value from corrected_scores"
+    ) == pytest.approx((len(labels), labels.mean(), 1.96 * labels.std() / len(labels) ** 0.5), 1e-3)
+
+
+@pytest.mark.parametrize("size", [60, 400])
+def test_the_correction_covers_where_good_answers_repeat_and_bad_ones_vary(size):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(500):
+        good = random.binomial(200, 0.5)  # cases; each of the others has five different answers
+        copies = np.repeat([5.0, 1.0], [good, 5 * (200 - good)])
+        people = np.where(copies == 5, 4, 2) + random.normal(size=len(copies))
+        judge = people + random.normal(0.5, size=len(copies))
+        owners = np.repeat(np.arange(len(copies)), copies.astype(int))
+        drawn = np.unique(random.choice(owners, size, replace=False))
+        rest = np.setdiff1d(owners, drawn)
+        _, low, high = corrected_mean(
+            people[drawn], judge[drawn], judge[rest], copies[np.concatenate([drawn, rest])]
+        )
+        covered.append(low <= np.average(people, weights=copies) <= high)
+    print(np.mean(covered))
+    assert np.mean(covered) >= 0.93
+
+
 def test_a_sheet_for_pairwise_is_refused(project, service):
     project.models(m={"provider": "recorded"}, judge=service.model())
     project.suite([{"input": "a", "output": "b"}], metrics=[{"pairwise": {"judge": "judge"}}])

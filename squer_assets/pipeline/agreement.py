@@ -57,7 +57,7 @@ def _rows(current: list[Run], labels: pl.DataFrame) -> Iterator[Row]:
         .drop("stats")
         .collect()
         .join(
-            items_of(run, labels["case_id"].unique()).select("case_id", "sample", "item"),
+            items_of(run).select("case_id", "sample", "item"),
             ["case_id", "sample"],
             "left",
         )
@@ -103,12 +103,14 @@ def _rows(current: list[Run], labels: pl.DataFrame) -> Iterator[Row]:
 
 def _corrected(scores: pl.DataFrame, drawn: set[str]) -> Row | None:
     """Only while the labels are a random sample of this very run: nearly all must still match."""
-    is_drawn = scores["item"].is_in(list(drawn)).fill_null(False)
-    sample, rest = scores.filter(is_drawn), scores.filter(~is_drawn)
-    if sample["item"].n_unique() < max(MIN_TO_CORRECT, 0.9 * len(drawn)):
-        return None
-    found = corrected_mean(
-        *(column.to_numpy() for column in (sample["label"], sample["value"], rest["value"]))
+    answers = scores.group_by("item", maintain_order=True).agg(
+        pl.mean("value"), pl.first("label"), copies=pl.len().cast(float)
     )
+    is_drawn = answers["item"].is_in(list(drawn)).fill_null(False)
+    sample, rest = answers.filter(is_drawn), answers.filter(~is_drawn)
+    if len(sample) < max(MIN_TO_CORRECT, 0.9 * len(drawn)):
+        return None
+    columns = sample["label"], sample["value"], rest["value"], pl.concat([sample, rest])["copies"]
+    found = corrected_mean(*(column.to_numpy() for column in columns))
     figures = dict(zip(("corrected_value", "ci_low", "ci_high"), found, strict=True))
     return {"n_labels": len(sample), "judged_value": scores["value"].mean(), **figures}

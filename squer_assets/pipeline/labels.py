@@ -26,14 +26,12 @@ _VERDICTS = {"yes": 1.0, "no": 0.0, "pass": 1.0, "fail": 0.0, "true": 1.0, "fals
 _SHOWN = ("item", "input", "context", "reference", "data", "output")
 
 
-def items_of(run: Run, case_ids: pl.Series | None = None) -> pl.DataFrame:
+def items_of(run: Run) -> pl.DataFrame:
     """The run's answers, each with an `item`: a hash of the case and the answer alone.
 
     So a label holds for any later run that gives the same answer, and for any judge.
     """
     answers = run.read("outputs").filter(pl.col("status") != "error")
-    if case_ids is not None:
-        answers = answers.filter(pl.col("case_id").is_in(case_ids.implode()))
     rows = answers.select("case_id", "sample", "output", "data").collect()
     rows = rows.join(
         run.contents(["input", "context", "reference"]), "case_id", maintain_order="left"

@@ -32,19 +32,38 @@ def kappa(judge: Floats, people: Floats) -> float | None:
     return float((np.mean(judge == people) - chance) / (1 - chance))
 
 
-def corrected_mean(people: Floats, judge: Floats, unlabelled: Floats) -> Figure:
+def _draws(copies: Floats, n: int) -> Floats:
+    """How often each of the first `n` answers is likely to have been drawn, given that it was."""
+    sizes, counts = np.unique(copies, return_counts=True)
+    rates = np.geomspace(1e-9, 1, 2000)
+    rate = np.interp(n, (1 - (1 - rates[:, None]) ** sizes) @ counts, rates)
+    return np.asarray(rate * copies[:n] / (1 - (1 - rate) ** copies[:n]))
+
+
+def _mean_and_variance(values: Floats, weights: Floats) -> tuple[float, float]:
+    shares = weights / weights.sum()
+    mean = float(shares @ values)
+    return mean, float(shares**2 @ (values - mean) ** 2)
+
+
+def corrected_mean(
+    people: Floats, judge: Floats, unlabelled: Floats, copies: Floats | None = None
+) -> Figure:
     """PPI++: the mean that people would give, from their sample and the judge's other scores.
 
     The judge is trusted only as far as it tracks the labels, so a poor one costs no precision.
+    `copies` says how often each answer was given, the labelled ones first. An answer is one
+    observation, and its copies only weigh it.
     """
-    n, rest = len(people), len(unlabelled)
-    spread = np.var(np.concatenate([judge, unlabelled]), ddof=1)
-    trust = 0.0
+    n, rest, scores = len(people), len(unlabelled), np.concatenate([judge, unlabelled])
+    copies = np.ones(len(scores)) if copies is None else copies
+    drawn, spread = _draws(copies, n), np.var(scores, ddof=1)
+    trust, imputed, imputed_variance = 0.0, 0.0, 0.0
     if rest and spread:
-        trust = float(
-            np.clip(np.cov(people, judge, ddof=0)[0, 1] / ((1 + n / rest) * spread), 0, 1)
-        )
-    gaps, imputed = people - trust * judge, trust * unlabelled if rest else np.zeros(1)
-    value = float(gaps.mean() + imputed.mean())
-    reach = Z * float(np.sqrt(gaps.var() / n + imputed.var() / len(imputed)))
+        covariance = np.cov(people, judge, ddof=0, aweights=drawn)[0, 1]
+        trust = float(np.clip(covariance / ((1 + n / rest) * spread), 0, 1))
+        left = copies - np.pad(drawn, (0, rest))
+        imputed, imputed_variance = _mean_and_variance(trust * scores, left)
+    gap, variance = _mean_and_variance(people - trust * judge, drawn)
+    value, reach = gap + imputed, Z * float(np.sqrt(variance + imputed_variance))
     return value, value - reach, value + reach
