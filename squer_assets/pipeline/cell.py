@@ -15,7 +15,6 @@ from squer_assets.pipeline.subject import Subject
 from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
 from squer_assets.project.models import Model
-from squer_assets.project.prompt import Prompt
 from squer_assets.project.recorded import recorded_answers
 from squer_assets.project.suite import listed
 from squer_assets.providers import Request
@@ -52,8 +51,7 @@ class Cell(Subject):
         wording, spec = entry.wording, suite.spec
         is_own = wording.prompt is not None or wording.system is not None
         with project.models.at(model) if is_own else suite.file.at("prompt"):
-            system = spec.system if wording.system is None else wording.system
-            self.prompt = Prompt(wording.prompt or spec.prompt, system)
+            self.prompt = wording.over(spec.prompt, spec.system)
             variables = [] if self.is_recorded else sorted(self.prompt.variables)
             self.prompt_columns = {
                 name: self.require(name, "the prompt needs it") for name in variables

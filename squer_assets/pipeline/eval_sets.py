@@ -18,7 +18,7 @@ from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
 from squer_assets.project.cells import as_text
 from squer_assets.project.prompt import Prompt
-from squer_assets.project.references import with_written
+from squer_assets.project.references import Written, references_path, writer_of
 from squer_assets.project.slices import Layout
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import Table
@@ -36,6 +36,7 @@ class EvalSet:
     frozen: versions.Frozen | None = None  # its entry in the lock file
     unreferenced: list[str] = field(default_factory=list)  # cases whose reference is still to write
     stored_part: str | None = None  # for an earlier version, which comes from the lake
+    written: Written | None = None  # where a model writes references
 
     @property
     def key(self) -> str:
@@ -70,14 +71,30 @@ def _read(project: Project, suite: Suite, version: str) -> EvalSet:
     return EvalSet(suite, version, frozen.hash, cases, recorded, table, frozen)
 
 
-def _completed(lake: Lake, eval_set: EvalSet) -> EvalSet:
+def _completed(project: Project, eval_set: EvalSet, *, is_frozen: bool = False) -> EvalSet:
     """Written references are outside the lock file, which holds the user's own cells."""
-    if eval_set.suite.spec.reference_model:
-        cases, lacking = with_written(eval_set.suite, eval_set.cases)
+    if (suite := eval_set.suite).spec.reference_model:
+        writer = writer_of(project.models, suite, eval_set.cases, eval_set.recorded)
+        written = Written(suite, eval_set.cases, writer, is_frozen=is_frozen)
+        if is_frozen and (changes := list(written.changes())):
+            lead = f"{label(references_path(suite))} is due for other references than those of"
+            raise _needs_bump(lead, eval_set, changes)
+        cases, lacking = written.filled()
         whole = digest(eval_set.hash, cases.hashes["reference"])
-        eval_set = replace(eval_set, hash=whole, cases=cases, unreferenced=lacking)
-    _refuse_purged(lake, eval_set)
+        eval_set = replace(eval_set, hash=whole, cases=cases, unreferenced=lacking, written=written)
+    _refuse_purged(Lake(project.root), eval_set)
     return eval_set
+
+
+def bump_command(suite: Suite) -> str:
+    return f"`squer bump {suite.name if ' ' not in suite.name else repr(suite.name)}`"
+
+
+def _needs_bump(lead: str, eval_set: EvalSet, changes: list[str]) -> InputError:
+    return InputError(
+        f"{lead} {eval_set.suite.name} {eval_set.version}: {'; '.join(changes)}.\n"
+        f"Run {bump_command(eval_set.suite)} to make them a new version."
+    )
 
 
 def _refuse_purged(lake: Lake, eval_set: EvalSet) -> None:
@@ -107,19 +124,14 @@ def load_eval_set(project: Project, reference: str) -> EvalSet:
         return stored_eval_set(project, suite, version)
     found = _read(project, suite, suite.spec.version)
     if not (frozen := versions.read_lock(suite).get(found.version)):
-        return _completed(lake, found)
+        return _completed(project, found)
     if changes := frozen.changes(found.cases, found.recorded):
         if before := newest_snapshot(lake, suite.name, found.version, frozen.hash):
             changes += _changed_cases(stored_cases(lake, suite, before), found)
-        command = f"squer bump {name if ' ' not in name else repr(name)}"
-        raise InputError(
-            f"{label(suite.cases_path)} no longer holds the cases of {name} {found.version}: "
-            f"{'; '.join(changes)}.\nRun `{command}` to make them a new version."
-        )
+        raise _needs_bump(f"{label(suite.cases_path)} no longer holds the cases of", found, changes)
     assert found.frozen
-    return _completed(
-        lake, replace(found, hash=frozen.hash, frozen=replace(found.frozen, hash=frozen.hash))
-    )
+    found = replace(found, hash=frozen.hash, frozen=replace(found.frozen, hash=frozen.hash))
+    return _completed(project, found, is_frozen=True)
 
 
 def _changed_cases(before: Cases, after: EvalSet) -> list[str]:
@@ -146,7 +158,7 @@ def bump(project: Project, name: str, part: versions.Part) -> EvalSet:
         Lake(project.root),
     )
     with lake.in_use():
-        freeze(lake, bumped := _completed(lake, _read(project, suite, version)))
+        freeze(lake, bumped := _completed(project, _read(project, suite, version)))
     versions.write_version(suite.file, bumped.version)
     return bumped
 
@@ -158,6 +170,9 @@ def freeze(lake: Lake, eval_set: EvalSet) -> None:
     suite, cases = eval_set.suite, eval_set.cases
     identity = {"dataset_version": eval_set.version, "dataset_hash": eval_set.hash}
     with lake.lock("freeze", suite.name):
+        if eval_set.written and eval_set.version not in versions.read_lock(suite):
+            with lake.lock("references", suite.name):
+                eval_set.written.mend()
         if eval_set.frozen:
             versions.freeze(suite, eval_set.version, eval_set.frozen)
         if eval_set.unreferenced:

@@ -9,10 +9,12 @@ from squer_assets.errors import SquerError
 from squer_assets.files import append_lines
 from squer_assets.pipeline.asking import Asker, Progress
 from squer_assets.pipeline.cell import Asking, Cell
-from squer_assets.pipeline.eval_sets import EvalSet, load_eval_set
+from squer_assets.pipeline.eval_sets import EvalSet, bump_command, load_eval_set
 from squer_assets.project import Project
 from squer_assets.project.references import content_keys, references_path
 from squer_assets.providers.limits import Caps
+
+_NO_REFERENCE = "the case has no reference"  # as a metric gives it
 
 
 def unwritten(
@@ -25,6 +27,21 @@ def unwritten(
     cell = Cell(project, eval_set, model, Asking(limit))
     due = cell.grid.filter(pl.col("case_id").is_in(eval_set.unreferenced), sample=0)
     return (cell, due) if len(due) else None
+
+
+def with_causes(eval_set: EvalSet, scores: pl.DataFrame) -> pl.DataFrame:
+    """Say why, where a case is skipped because its reference could not be written."""
+    suite, lacks = eval_set.suite, pl.col("reason") == _NO_REFERENCE
+    if not eval_set.written or (skipped := scores.filter(lacks)).is_empty():
+        return scores
+    causes = {
+        case_id: f"{_NO_REFERENCE}, since the answer of {line.get('model')} was "
+        f"{line['status'].replace('_', ' ')}. Change its settings and run {bump_command(suite)}"
+        for case_id in skipped["case_id"]
+        if (line := eval_set.written.lines.get(case_id, {})).get("status") not in (None, "ok")
+    }
+    cause = pl.col("case_id").replace_strict(causes, default=_NO_REFERENCE, return_dtype=pl.String)
+    return scores.with_columns(reason=pl.when(lacks).then(cause).otherwise("reason"))
 
 
 def write_references(
@@ -46,9 +63,12 @@ def write_references(
         answers = due.join(
             asker.find(due["request_key"]).collect(), on="request_key", maintain_order="left"
         )
-        keys = content_keys(cell.cases.take(answers["row"]))
+        assert cell.eval_set.written
+        reads = cell.eval_set.written.reads
+        keys = content_keys(cell.cases.take(answers["row"]), reads)
         facts = {
             "model": cell.model,
+            "model_fingerprint": cell.fingerprint,
             "prompt_hash": cell.prompt.hash,
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
         }
@@ -56,8 +76,9 @@ def write_references(
             # An empty, refused or cut-off answer is no reference: its case is skipped.
             key: json.dumps(
                 {
-                    "id": case_id,  # for people to find it by
+                    "id": case_id,
                     "content": key,
+                    "reads": reads,
                     "reference": text if status == "ok" else None,
                     "status": status,
                     "model_version": version,

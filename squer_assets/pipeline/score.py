@@ -16,6 +16,7 @@ from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.generate import generate
 from squer_assets.pipeline.judging import UNASKED
 from squer_assets.pipeline.learned import evaluate_once
+from squer_assets.pipeline.references import with_causes
 from squer_assets.pipeline.subject import Subject
 from squer_assets.project.cells import decode
 
@@ -186,7 +187,7 @@ def scores_of(
         if "is_error" in scored.columns:
             status = status.when("is_error").then(pl.lit("error"))  # type: ignore[assignment]
         origin = answers.select("case_id", "sample", "model_version")[scored["row"]]
-        yield origin.hstack(scored.drop("row")).with_columns(
+        yield with_causes(subject.eval_set, origin.hstack(scored.drop("row"))).with_columns(
             status=status.otherwise(pl.lit("skipped"))
         )
 

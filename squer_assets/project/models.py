@@ -8,6 +8,7 @@ from typing import Any
 
 from squer_assets.errors import SECRET_VARIABLES, InputError, SettingError, unknown
 from squer_assets.names import check_name
+from squer_assets.project.prompt import Prompt
 from squer_assets.providers import PROVIDERS, Provider, create_provider
 from squer_assets.registry import Settings
 from squer_assets.yamlfile import YamlFile, label, yaml_files
@@ -18,6 +19,9 @@ class Wording(Settings):
 
     prompt: str | None = None
     system: str | None = None
+
+    def over(self, prompt: str | None, system: str | None) -> Prompt:
+        return Prompt(self.prompt or prompt, system if self.system is None else self.system)
 
 
 @dataclass(frozen=True)
