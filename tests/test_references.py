@@ -121,3 +121,19 @@ def test_a_failure_of_unknown_settings_waits_for_the_next_version(served):
     served.cli("bump", "qa")
     served.run()
     assert references(served) == {"a": "a"}
+
+
+def test_a_function_that_writes_and_answers_is_paid_once(project):
+    calls = with_app(project, TWINS)
+    assert [row["calls"] for row in project.json("plan")] == [2, 0]
+    assert "references of qa@1.0.0: 2 new calls, 0 reused, $0.50 spent" in project.cli("run").stdout
+    project.cli("bump", "qa")
+    project.cli("run", "qa@1.0.0")
+    assert calls.read_text() == ".."
+
+
+def test_a_function_sees_the_cases_of_old_lines_as_its_stored_answers_did(project):
+    with_app(project, TWINS[:1])
+    project.write("writer.py", "def answer(messages, case): return case['reference_model']")
+    as_version_0_1_wrote(project, ("de", "Hi", "old"))
+    assert project.json("run")[0]["value"] == 1

@@ -63,6 +63,8 @@ def run(
     except KeyboardInterrupt:
         say("Stopped. The answers that arrived are kept, and the same command resumes.", aside=True)
         raise typer.Exit(130) from None
+    for note in result.notes:
+        say(note, aside=form is not Format.table)
     if form is Format.table:
         print_results(result.outcomes)
         if result.agreement:

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -61,15 +62,15 @@ def run(
             from squer_assets.launch.cluster import check_cluster
 
             check_cluster([plan.cell for plan in plans])
-        for key in (unreferenced := _check(plans, budget_usd, gating)):
-            write_references(loaded, key, limit, terms.caps)
+        unreferenced = _check(plans, budget_usd, gating)
+        notes = [write_references(loaded, key, limit, terms.caps) for key in unreferenced]
         if unreferenced:
             plans = make_plans(loaded, suites, models, asking)
         progress = {plan.cell.label: Progress(plan.answers, plan.reused) for plan in plans}
         if not cluster:
             watch({p.cell.label: progress[p.cell.label] for p in plans if not p.is_unchanged})
         failures = _run_cells(plans, terms, progress, jobs, cluster)
-        return conclude(plans, progress, failures, gating)
+        return replace(conclude(plans, progress, failures, gating), notes=[*filter(None, notes)])
 
 
 def _check(plans: list[Plan], budget_usd: float | None, gating: Gating) -> list[str]:

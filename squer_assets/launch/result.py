@@ -1,6 +1,6 @@
 """What a command comes to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ class Result:
     outcomes: list[Outcome]
     reports: list[Path]
     agreement: list[dict[str, Any]]  # of the judges with people, where there are labels
+    notes: list[str] = field(default_factory=list)  # on the calls that belong to no run
 
     @property
     def verdicts(self) -> list[Verdict]:

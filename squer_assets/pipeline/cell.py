@@ -16,6 +16,7 @@ from squer_assets.project import Project
 from squer_assets.project.cases import is_blank, records
 from squer_assets.project.models import Model
 from squer_assets.project.recorded import recorded_answers
+from squer_assets.project.references import SOURCE, Written
 from squer_assets.project.suite import listed
 from squer_assets.providers import Request
 from squer_assets.providers.recorded import Recorded
@@ -166,4 +167,11 @@ class Cell(Subject):
         answers_of = self.project.models.recorded_columns(self.suite.spec.models)
         hidden = self.cases.holding(["reference", *nests, *answers_of])
         names = [*self.cases.cells.columns, *self.cases.aliases]
-        return self.cases.select(name for name in names if self.cases.locate(name)[0] not in hidden)
+        seen = self.cases.select(name for name in names if self.cases.locate(name)[0] not in hidden)
+        if self.suite.spec.reference_model and SOURCE in seen:
+            # Blank, as the writer saw it, so that its answers are found again. Where 0.1 wrote
+            # the reference, the keys of stored answers hold the value.
+            written = self.eval_set.written or Written.behind(self.suite, self.eval_set.cases)
+            new = [id_ for id_, line in written.lines.items() if line.get("model_fingerprint")]
+            seen[SOURCE] = seen[SOURCE].set(self.cases.ids.is_in(new), None)
+        return seen

@@ -77,7 +77,7 @@ def _completed(project: Project, eval_set: EvalSet, *, is_frozen: bool = False) 
         writer = writer_of(project.models, suite, eval_set.cases, eval_set.recorded)
         written = Written(suite, eval_set.cases, writer, is_frozen=is_frozen)
         if is_frozen and (changes := list(written.changes())):
-            lead = f"{label(references_path(suite))} is due for other references than those of"
+            lead = f"{label(references_path(suite))} would change the references of"
             raise _needs_bump(lead, eval_set, changes)
         cases, lacking = written.filled()
         whole = digest(eval_set.hash, cases.hashes["reference"])

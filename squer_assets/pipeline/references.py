@@ -1,6 +1,7 @@
 """Have a model write, once, the references that cases lack."""
 
 import json
+import time
 from datetime import UTC, datetime
 
 import polars as pl
@@ -13,6 +14,7 @@ from squer_assets.pipeline.eval_sets import EvalSet, bump_command, load_eval_set
 from squer_assets.project import Project
 from squer_assets.project.references import content_keys, references_path
 from squer_assets.providers.limits import Caps
+from squer_assets.text import count, dollars
 
 _NO_REFERENCE = "the case has no reference"  # as a metric gives it
 
@@ -46,19 +48,20 @@ def with_causes(eval_set: EvalSet, scores: pl.DataFrame) -> pl.DataFrame:
 
 def write_references(
     project: Project, reference: str, limit: int | None, caps: Caps | None
-) -> None:
-    """They go into a file beside the suite, to commit, each with its lineage."""
+) -> str | None:
+    """They go into a file beside the suite, to commit. Returns what that took, in words."""
     eval_set = load_eval_set(project, reference)
     if not (found := unwritten(project, eval_set, limit)):
-        return
+        return None
     with found[0].lake.lock("references", eval_set.suite.name):
         if not (found := unwritten(project, load_eval_set(project, reference), limit)):
-            return  # another process has written them
+            return None  # another process has written them
         cell, due = found
         payer, part = f"references of {cell.key}", f"{cell.key}-references"
         cell.note_cases()
         cell.lake.write("requests", cell.suite.name, part, due.lazy(), run_id=payer)
         asker = Asker(cell.store, payer, not cell.provider.is_reusable, caps, Progress())
+        began = time.time()
         asked = asker.ask(cell.provider, due["request_key"], cell.requests_for)
         answers = due.join(
             asker.find(due["request_key"]).collect(), on="request_key", maintain_order="left"
@@ -97,3 +100,8 @@ def write_references(
     if missing := len(due) - len(answers):
         cause = asked.stop or next(iter(asked.failures.values()))[0]
         raise SquerError(f"{cell.model} has {missing:,} references left to write: {cause}")
+    paid = answers.filter(pl.col("answered_at") >= began, paid_by=payer).unique("request_key")
+    took = f"{count(len(paid), 'new call')}, {len(due) - len(paid):,} reused"
+    if len(paid) and not paid["cost_usd"].has_nulls():
+        took += f", {dollars(float(paid['cost_usd'].sum()) + asked.wasted_usd)} spent"
+    return f"{cell.model}, writing the references of {cell.eval_set.key}: {took}"

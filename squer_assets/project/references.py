@@ -130,6 +130,11 @@ class Written:
                 self.lines.setdefault(ids[row], line)
         self._misfits = misfits - set(self.lines)
 
+    @classmethod
+    def behind(cls, suite: Suite, stored: Cases) -> "Written":
+        """For cases from the lake, whose references are filled in already."""
+        return cls(suite, replace(stored, cells=stored.cells.drop("reference", strict=False)))
+
     def filled(self) -> tuple[Cases, list[str]]:
         """The cases with their written references, and the ids of those that still lack one."""
         lines = [self.lines.get(case_id, {}) for case_id in self.cases.ids]
