@@ -5,6 +5,17 @@ from fake_service import completion, echo
 from helpers import numbered
 
 
+def answer(project, metrics=("exact_match",), **right):
+    """Run recorded models, each of which is right on its first so many of 30 cases."""
+    project.models(**{m: {"provider": "recorded", "column": m} for m in right})
+    rows = [
+        {"id": i, "input": f"q{i}", "reference": "x"} | {m: "yx"[i < n] for m, n in right.items()}
+        for i in range(30)
+    ]
+    project.suite(rows, models=list(right), metrics=list(metrics))
+    project.run()
+
+
 def test_regressions_flips_and_hard_cases(project):
     project.models(**{m: {"provider": "recorded", "column": m} for m in ("old", "new")})
     rows = [
@@ -62,3 +73,33 @@ def test_daily_cost_counts_each_payment_once(project, service):
         "select role, sum(n), sum(cost_usd), sum(spent_usd) from daily_cost group by 1 order by 1"
     )
     assert project.sql(costs) == [("answers", 9, 9, 5), ("judges", 13, 130, 110)]
+
+
+def test_a_comparison_with_a_replaced_run_is_not_current(project):
+    answer(project, a=30, b=10)
+    answer(project, a=12, b=10)
+    found = "select baseline_value, is_current from regressions where model = 'b' and slice = 'all'"
+    assert project.sql(found) == [(1, False)]
+    assert project.column("select case_id from flipped_cases where model = 'b'") == ["10", "11"]
+    answer(project, a=30, b=10)  # the first run is the baseline again
+    assert project.sql(found) == [(1, True)]
+    answer(project, a=15, b=10)
+    answer(project, a=30, b=10)  # and has now had two previous runs
+    previous = "select baseline_value from comparisons where model = 'a' and slice = 'all' and "
+    assert project.one(previous + "is_current") == project.one(previous + "is_latest") == 0.5
+
+
+def test_a_comparison_outlasts_a_revision_of_either_run(project):
+    found = """select value, is_current from regressions
+        where (kind, metric, slice) = ('baseline', 'exact_match', 'all') order by value"""
+    answer(project, a=30, b=0)
+    first = project.one("select run_id from runs where model = 'b'")
+    answer(project, a=30, b=15)
+    answer(project, ["exact_match", "token_f1"], a=30, b=15)
+    assert project.sql(found) == [(0, False), (0.5, True)]
+    project.cli("rescore", first)
+    answer(project, a=30, b=15)
+    assert project.sql(found) == [(0, False), (0.5, True)]
+    assert project.column("select distinct metric from comparisons where is_current") == [
+        "exact_match"
+    ]

@@ -16,7 +16,7 @@ select
     comparisons.ci_high,
     comparisons.p_adjusted,
     runs.started_at,
-    runs.is_current,
+    comparisons.is_current,
     run_id,
     comparisons.baseline_run_id
 from {{ ref('runs') }} as runs

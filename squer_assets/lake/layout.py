@@ -32,7 +32,7 @@ TABLES = {
         n:int n_cases:int coverage:float value:float ci_low:float ci_high:float method"""),
     # What a metric reports beside its scores, under the name of its scores' part.
     "details": _columns("part run_id suite model metric kind position:int row"),
-    # Whole in one file, so it needs no commit. It shows while both runs' slices are current.
+    # Whole in one file, so it needs no commit.
     "comparisons": _columns("""part run_id baseline_run_id suite model baseline_model kind metric
         direction slice slice_value is_discovered:bool is_echo:bool n:int n_units:int
         baseline_value:float value:float

@@ -93,11 +93,33 @@ from details
 where kind = 'classes';
 
 create view comparisons as
-select c.* exclude (part, slices_part, baseline_slices_part), r.is_latest, r.is_current
-from runs as r
-join {comparisons} as c using (slices_part)
-where c.kind = 'file' or c.baseline_slices_part in (select slices_part from runs)
-qualify c.compared_at = max(c.compared_at) over (partition by c.run_id, c.baseline_run_id, c.kind = 'file');
+with ordered as (
+    select *, lag(asked_at) over (
+        partition by suite, model, is_trial order by asked_at, committed_at
+    ) as previous_asked_at
+    from runs
+),
+stored as (
+    select c.*, r.is_latest, r.is_current,
+        c.slices_part = r.slices_part
+            and (c.kind = 'file' or c.baseline_slices_part = b.slices_part) as is_unrevised,
+        case c.kind
+            when 'baseline' then not b.is_latest
+            when 'previous' then b.asked_at < r.previous_asked_at
+        end is true as is_replaced
+    from ordered as r
+    join {comparisons} as c using (suite, run_id)
+    left join runs as b on b.suite = c.suite and b.run_id = c.baseline_run_id
+)
+select * exclude (part, slices_part, baseline_slices_part, is_unrevised, is_replaced) replace (
+    is_latest and is_unrevised and not is_replaced as is_latest,
+    is_current and is_unrevised and not is_replaced as is_current
+)
+from stored
+-- Metrics that are changed back find their earlier comparison, so it outranks a later one.
+qualify rank() over (
+    partition by suite, kind, run_id, baseline_run_id order by is_unrevised desc, compared_at desc
+) = 1;
 
 create view steps as
 with turns as (
