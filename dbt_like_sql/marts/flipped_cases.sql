@@ -1,7 +1,9 @@
 with pairs as (
     select distinct suite, model, kind, baseline_model, metric, direction, run_id, baseline_run_id
     from {{ ref('comparisons') }}
-    where is_current and slice = 'all' and kind <> 'file' and not contains(metric, '.')
+    join (select * exclude (run_id), run_id as baseline_run_id from {{ ref('stg_case_metrics') }})
+        using (suite, baseline_run_id, metric)
+    where is_current and slice = 'all' and kind <> 'file'
 ),
 
 sides as (

@@ -11,10 +11,10 @@ scored as (
         count(distinct run_id) as n_models,
         max(scores.value) as best
     from newest
-    join {{ ref('slices') }} as totals using (run_id)
+    join {{ ref('stg_case_metrics') }} using (suite, run_id)
+    join {{ ref('slices') }} as totals using (run_id, metric)
     join {{ ref('scores') }} as scores using (run_id, metric)
     where totals.slice = 'all' and totals.direction = 'higher' and scores.status = 'ok'
-        and not contains(metric, '.')
     group by all
 ),
 

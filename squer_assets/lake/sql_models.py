@@ -12,6 +12,7 @@ from squer_assets.yamlfile import label, reading
 
 LAKE_VIEWS = (
     "runs",
+    "run_manifests",
     "cases",
     "outputs",
     "scores",

@@ -19,6 +19,11 @@ select
     ) = 1 as is_current
 from newest;
 
+create view run_manifests as
+select run_id, suite, model, content::json as manifest
+from runs
+join read_text({manifests}) on manifest_path = array_to_string(split(filename, '/')[-4:], '/');
+
 create view cases as
 with shown as materialized (
     select arg_max(cases_part, created_at) as part
