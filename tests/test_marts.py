@@ -135,3 +135,33 @@ class Said(Metric):
             del entry["ranks_cases"]
         path.write_text(json.dumps(manifest))
     assert project.sql(f"{flips} where metric <> 'said'") == mended
+
+
+def test_a_case_is_edited_by_the_columns_that_were_read_and_by_no_other(project):
+    project.models(m={"provider": "recorded"})
+    case = {"input": "q", "reference": "y", "output": "B", "note": 1}
+    case |= {"Answer Options": ["x", "y"], "meta": {"sure": 1, "by": "a"}}
+    metrics = [{"multiple_choice": {"choices": "answer_options"}}]
+    metrics += [{"brier": {"confidence": "meta.sure"}}]
+    project.suite([case | {"id": i} for i in range(5)], metrics=metrics)
+    project.run()
+    edits = [
+        {"Answer Options": ["y", "x"]},
+        {"output": "A", "meta": {"sure": 0.5, "by": "a"}},
+        {"output": "A", "meta": {"by": "a"}},
+        {"output": "A", "meta": {"sure": 1, "by": "b"}},
+        {"output": "A", "note": 2},
+    ]
+    project.suite([case | {"id": i} | edit for i, edit in enumerate(edits)], version="1.1.0")
+    project.run()
+    assert project.one("select distinct n_edited from comparisons") == 3
+    assert project.column("select case_id from flipped_cases") == ["3", "4"]
+
+
+def test_hard_cases_stay_on_the_newest_version(project):
+    project.models(m={"provider": "recorded"})
+    for version in ("1.9.0", "1.10.0"):
+        project.suite([{"input": version, "reference": "x", "output": "y"}], version=version)
+        project.run()
+    project.run("qa@1.9.0")
+    assert project.column("select dataset_version from hard_cases") == ["1.10.0"]

@@ -2,8 +2,9 @@ with newest as (
     select run_id, suite, dataset_version, dataset_hash
     from {{ ref('runs') }}
     where is_latest and day is null
-    qualify dataset_hash = arg_max(dataset_hash, asked_at) over (partition by suite)
-        and dataset_version = arg_max(dataset_version, asked_at) over (partition by suite)
+    qualify (dataset_version, dataset_hash) = first((dataset_version, dataset_hash)) over (
+        partition by suite order by try_cast(split(dataset_version, '.') as bigint[]) desc, asked_at desc
+    )
 ),
 
 scored as (
