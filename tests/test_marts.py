@@ -165,3 +165,24 @@ def test_hard_cases_stay_on_the_newest_version(project):
         project.run()
     project.run("qa@1.9.0")
     assert project.column("select dataset_version from hard_cases") == ["1.10.0"]
+
+
+def test_logged_days_show_an_outage_and_have_their_own_cost(project):
+    rows = [
+        {"id": f"{day}-{i}", "timestamp": f"2026-11-0{day}", "input": "q", "cost_usd": 1}
+        | {"output": None if day == 4 and i >= 30 else "xy"[i % 2]}
+        for day in range(1, 5)
+        for i in range(60)
+    ]
+    project.cases(rows, "logs")
+    project.write(
+        "datasets/live.yaml", "{logs: datasets/logs.jsonl, metrics: [contains: {text: x}]}"
+    )
+    told = [row["drift"] for row in project.json("monitor")]
+    assert (
+        told == project.column("select drift from production_trends") == ["steady"] * 3 + ["worse"]
+    )
+    figures = "select value, reference_value, coverage, reference_coverage from production_trends"
+    assert project.sql(figures)[-1] == (0.5, 0.5, 0.5, 1)
+    costs = project.sql("select day(day), cost_usd from daily_cost")
+    assert costs == [(1, 60), (2, 60), (3, 60), (4, 30)]

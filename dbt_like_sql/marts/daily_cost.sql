@@ -1,6 +1,6 @@
 with answering as (
     select
-        (started_at at time zone 'UTC')::date as day,
+        coalesce(day, (started_at at time zone 'UTC')::date) as day,
         suite, model, 'answers' as role, n_answers as n, cost_usd, spent_usd
     from {{ ref('runs') }}
     where provider <> 'recorded' or cost_usd is not null
