@@ -1,6 +1,7 @@
 """The starter's marts, against values worked out by hand."""
 
 import json
+from pathlib import Path
 
 import pytest
 from fake_service import completion, echo
@@ -186,3 +187,10 @@ def test_logged_days_show_an_outage_and_have_their_own_cost(project):
     assert project.sql(figures)[-1] == (0.5, 0.5, 0.5, 1)
     costs = project.sql("select day(day), cost_usd from daily_cost")
     assert costs == [(1, 60), (2, 60), (3, 60), (4, 30)]
+
+
+def test_the_readmes_monthly_query_follows_a_revert(project):
+    for right in (15, 30, 15):
+        answer(project, m=right)
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    assert project.sql(readme.split("```sql")[1].split("```")[0])[-1][-1] == 0.5

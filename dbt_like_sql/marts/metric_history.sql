@@ -18,7 +18,8 @@ select
     totals.direction,
     runs.is_latest,
     runs.is_current,
-    run_id
+    run_id,
+    runs.asked_at
 from {{ ref('stg_runs') }} as runs
 join {{ ref('stg_totals') }} as totals using (run_id)
 order by suite, model, metric, started_at

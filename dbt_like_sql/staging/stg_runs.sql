@@ -12,6 +12,7 @@ select
     is_current,
     cost_usd,
     cost_per_1k_usd,
-    latency_p95_ms
+    latency_p95_ms,
+    asked_at
 from {{ ref('runs') }}
 where not is_trial and day is null
