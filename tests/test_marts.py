@@ -1,8 +1,22 @@
 """The starter's marts, against values worked out by hand."""
 
+import json
+from pathlib import Path
+
 import pytest
 from fake_service import completion, echo
 from helpers import numbered
+
+
+def answer(project, metrics=("exact_match",), **right):
+    """Run recorded models, each of which is right on its first so many of 30 cases."""
+    project.models(**{m: {"provider": "recorded", "column": m} for m in right})
+    rows = [
+        {"id": i, "input": f"q{i}", "reference": "x"} | {m: "yx"[i < n] for m, n in right.items()}
+        for i in range(30)
+    ]
+    project.suite(rows, models=list(right), metrics=list(metrics))
+    project.run()
 
 
 def test_regressions_flips_and_hard_cases(project):
@@ -62,3 +76,121 @@ def test_daily_cost_counts_each_payment_once(project, service):
         "select role, sum(n), sum(cost_usd), sum(spent_usd) from daily_cost group by 1 order by 1"
     )
     assert project.sql(costs) == [("answers", 9, 9, 5), ("judges", 13, 130, 110)]
+
+
+def test_a_comparison_with_a_replaced_run_is_not_current(project):
+    answer(project, a=30, b=10)
+    answer(project, a=12, b=10)
+    found = "select baseline_value, is_current from regressions where model = 'b' and slice = 'all'"
+    assert project.sql(found) == [(1, False)]
+    assert project.column("select case_id from flipped_cases where model = 'b'") == ["10", "11"]
+    answer(project, a=30, b=10)  # the first run is the baseline again
+    assert project.sql(found) == [(1, True)]
+    answer(project, a=15, b=10)
+    answer(project, a=30, b=10)  # and has now had two previous runs
+    previous = "select baseline_value from comparisons where model = 'a' and slice = 'all' and "
+    assert project.one(previous + "is_current") == project.one(previous + "is_latest") == 0.5
+
+
+def test_a_comparison_outlasts_a_revision_of_either_run(project):
+    found = """select value, is_current from regressions
+        where (kind, metric, slice) = ('baseline', 'exact_match', 'all') order by value"""
+    answer(project, a=30, b=0)
+    first = project.one("select run_id from runs where model = 'b'")
+    answer(project, a=30, b=15)
+    answer(project, ["exact_match", "token_f1"], a=30, b=15)
+    assert project.sql(found) == [(0, False), (0.5, True)]
+    project.cli("rescore", first)
+    answer(project, a=30, b=15)
+    assert project.sql(found) == [(0, False), (0.5, True)]
+    assert project.column("select distinct metric from comparisons where is_current") == [
+        "exact_match"
+    ]
+
+
+def test_a_score_that_is_neither_good_nor_bad_makes_no_flip_and_no_hard_case(project):
+    project.models(**{m: {"provider": "recorded", "column": m} for m in ("old", "new")})
+    project.write(
+        "metrics/mine.py",
+        """from squer_assets import Metric, register_metric
+@register_metric
+class Said(Metric):
+    name, ranks_cases = "said", False
+    def compute(self, batch):
+        return [float(output) for output in batch.outputs]
+""",
+    )
+    rows = [
+        {"id": i, "label": i % 2, "old": 1 if i == 0 else i % 2, "new": i % 2} for i in range(8)
+    ]
+    metrics = ["accuracy", "brier", "ece", "pr_auc", {"roc_auc": {"name": "area"}}, "said"]
+    project.suite(rows, models=["old", "new"], metrics=metrics)
+    project.run()
+    flips = "select metric, case_id, flip from flipped_cases"
+    mended = [(metric, "0", "fixed") for metric in metrics[:3]]
+    assert project.sql(flips) == mended
+    assert project.sql("from hard_cases") == []
+    for path in project.root.glob("lakehouse/runs/*/*/manifest-*.json"):  # as 0.1 wrote them
+        manifest = json.loads(path.read_text())
+        for entry in manifest["metrics"].values():
+            del entry["ranks_cases"]
+        path.write_text(json.dumps(manifest))
+    assert project.sql(f"{flips} where metric <> 'said'") == mended
+
+
+def test_a_case_is_edited_by_the_columns_that_were_read_and_by_no_other(project):
+    project.models(m={"provider": "recorded"})
+    case = {"input": "q", "reference": "y", "output": "B", "note": 1}
+    case |= {"Answer Options": ["x", "y"], "meta": {"sure": 1, "by": "a"}}
+    metrics = [{"multiple_choice": {"choices": "answer_options"}}]
+    metrics += [{"brier": {"confidence": "meta.sure"}}]
+    project.suite([case | {"id": i} for i in range(5)], metrics=metrics)
+    project.run()
+    edits = [
+        {"Answer Options": ["y", "x"]},
+        {"output": "A", "meta": {"sure": 0.5, "by": "a"}},
+        {"output": "A", "meta": {"by": "a"}},
+        {"output": "A", "meta": {"sure": 1, "by": "b"}},
+        {"output": "A", "note": 2},
+    ]
+    project.suite([case | {"id": i} | edit for i, edit in enumerate(edits)], version="1.1.0")
+    project.run()
+    assert project.one("select distinct n_edited from comparisons") == 3
+    assert project.column("select case_id from flipped_cases") == ["3", "4"]
+
+
+def test_hard_cases_stay_on_the_newest_version(project):
+    project.models(m={"provider": "recorded"})
+    for version in ("1.9.0", "1.10.0"):
+        project.suite([{"input": version, "reference": "x", "output": "y"}], version=version)
+        project.run()
+    project.run("qa@1.9.0")
+    assert project.column("select dataset_version from hard_cases") == ["1.10.0"]
+
+
+def test_logged_days_show_an_outage_and_have_their_own_cost(project):
+    rows = [
+        {"id": f"{day}-{i}", "timestamp": f"2026-11-0{day}", "input": "q", "cost_usd": 1}
+        | {"output": None if day == 4 and i >= 30 else "xy"[i % 2]}
+        for day in range(1, 5)
+        for i in range(60)
+    ]
+    project.cases(rows, "logs")
+    project.write(
+        "datasets/live.yaml", "{logs: datasets/logs.jsonl, metrics: [contains: {text: x}]}"
+    )
+    told = [row["drift"] for row in project.json("monitor")]
+    assert (
+        told == project.column("select drift from production_trends") == ["steady"] * 3 + ["worse"]
+    )
+    figures = "select value, reference_value, coverage, reference_coverage from production_trends"
+    assert project.sql(figures)[-1] == (0.5, 0.5, 0.5, 1)
+    costs = project.sql("select day(day), cost_usd from daily_cost")
+    assert costs == [(1, 60), (2, 60), (3, 60), (4, 30)]
+
+
+def test_the_readmes_monthly_query_follows_a_revert(project):
+    for right in (15, 30, 15):
+        answer(project, m=right)
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    assert project.sql(readme.split("```sql")[1].split("```")[0])[-1][-1] == 0.5

@@ -2,8 +2,9 @@ with newest as (
     select run_id, suite, dataset_version, dataset_hash
     from {{ ref('runs') }}
     where is_latest and day is null
-    qualify dataset_hash = arg_max(dataset_hash, asked_at) over (partition by suite)
-        and dataset_version = arg_max(dataset_version, asked_at) over (partition by suite)
+    qualify (dataset_version, dataset_hash) = first((dataset_version, dataset_hash)) over (
+        partition by suite order by try_cast(split(dataset_version, '.') as bigint[]) desc, asked_at desc
+    )
 ),
 
 scored as (
@@ -11,10 +12,10 @@ scored as (
         count(distinct run_id) as n_models,
         max(scores.value) as best
     from newest
-    join {{ ref('slices') }} as totals using (run_id)
+    join {{ ref('stg_case_metrics') }} using (suite, run_id)
+    join {{ ref('slices') }} as totals using (run_id, metric)
     join {{ ref('scores') }} as scores using (run_id, metric)
     where totals.slice = 'all' and totals.direction = 'higher' and scores.status = 'ok'
-        and not contains(metric, '.')
     group by all
 ),
 
