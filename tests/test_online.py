@@ -1,5 +1,6 @@
 """Offline against online."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 import squer_assets
-from squer_assets.pipeline.readings import readings
+from squer_assets.pipeline.readings import import_online, readings
 from squer_assets.pipeline.runs import Runs
 from squer_assets.project import Project
 from squer_assets.project.online import read_online
@@ -60,12 +61,68 @@ def test_each_change_of_model_gets_its_reading(project):
     ]
 
 
-def test_events_are_totalled_by_day(project):
-    events = ["m;2026-03-01T09:00:00Z;thumbs;up"] * 3 + ["m;2026-03-01 17:00;thumbs;Down"]
-    (row,) = read_online(
-        project.write("e.csv", "\n".join(["model;timestamp;metric;value", *events]))
-    )
-    assert (row["value"], row["n"], row["is_rate"], row["period"].day) == (0.75, 4, True, 1)
+@pytest.fixture
+def load(project):
+    """Imports lines under a header, and gives the suite's runs."""
+    project.models(**{name: {"provider": "recorded"} for name in "abc"})
+    project.suite([{"id": 1, "reference": "x", "output": "x"}], models=list("abc"))
+    loaded = Project(project.root)
+    runs = Runs(loaded, loaded.suite("qa"))
+
+    def load(lines, header="model,timestamp,metric,value"):
+        import_online(runs, project.write("e.csv", "\n".join([header, *lines])), {})
+        return runs
+
+    return load
+
+
+TOTALS = "model,date,metric,successes,n"
+
+
+def events(hours, minute=0):
+    """Two an hour from the first of March. Of a whole day's, three in four are up."""
+    return [
+        f"a,2026-03-{1 + hour // 24:02}T{hour % 24:02}:{minute:02}:00Z,thumbs,{value}"
+        for hour in hours
+        for value in ("up", "Down" if hour % 24 < 12 else "up")
+    ]
+
+
+def dated(lines):
+    return [re.sub("T.*Z", "", line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("files", "counts"),
+    [
+        ([events(range(20)), events(range(20, 48))], [48, 48]),
+        ([events(range(20, 24)), events(range(21))], [48]),
+        ([events(range(24))] * 2, [48]),
+        ([events(range(20)), events(range(48)), events(range(20))], [48, 48]),
+        ([events(range(30)), events(range(10, 48))], [48, 48]),
+        ([events(range(24)), events(range(24), minute=5), events(range(24))], [96]),
+        ([[*events(range(23)), *["a,2026-03-01T23:00Z,thumbs,no"] * 2], events(range(24))], [48]),
+        ([dated(events(range(hours))) for hours in (30, 30, 48, 30)], [48, 48]),
+    ],
+    ids=["cut", "both ends", "twice", "grown", "window", "two sources", "corrected", "dates"],
+)
+def test_each_event_counts_once_in_its_day(project, load, files, counts):
+    for lines in files:
+        load(lines)
+    found = project.sql("select n, value, is_rate from online_results order by period")
+    assert found == [(n, 0.75, True) for n in counts]
+
+
+def test_events_that_may_be_repeats_or_new_are_refused(project, load):
+    load(dated(events(range(30))))
+    with pytest.raises(
+        squer_assets.InputError, match=r"e\.csv: a already has thumbs .* 2026-03-02"
+    ):
+        load(dated(events(range(30, 72))))
+    load(["a,2026-03-03,thumbs,50,100"], TOTALS)
+    with pytest.raises(squer_assets.InputError, match="a total of 100 for thumbs on 2026-03-03"):
+        load(events(range(60, 72)))
+    assert project.column("select n from online_results order by period") == [48, 12, 100]
 
 
 @pytest.mark.parametrize(
@@ -79,15 +136,15 @@ def test_events_are_totalled_by_day(project):
 )
 def test_numbers_as_spreadsheets_write_them(project, figures):
     path = project.write("e.csv", f"model;date;metric;value;n;sd\nm;2026/03/01;words;{figures}")
-    (row,) = read_online(path)
+    (row,) = read_online(path).to_dicts()
     assert (row["value"], row["n"], row["sd"], row["period"].month) == (1234.5, 10_000, 0.25, 3)
 
 
 def test_a_metric_is_one_however_it_is_spelled(project):
     rows = "a,2026-03,Thumbs up,up\nb,2026-03,thumbs\xa0up,up"
     path = project.write("e.csv", f"model,month,metric,value\n{rows}")
-    assert {row["metric"] for row in read_online(path)} == {"Thumbs up"}
-    assert {row["metric"] for row in read_online(path, ["thumbs_up"])} == {"thumbs_up"}
+    assert set(read_online(path)["metric"]) == {"Thumbs up"}
+    assert set(read_online(path, ["thumbs_up"])["metric"]) == {"thumbs_up"}
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def connect_to_parts(lake: Path) -> duckdb.DuckDBPyConnection:
     """A scratch database with a view of each table's stored rows, committed or not."""
     connection = duckdb.connect(config={"temp_directory": str(lake / "work" / "spill")})
     generation = current_generation(lake)
-    for table in TABLES:
+    for table in (name for name in TABLES if (lake / name).exists()):
         connection.execute(f"create view {table} as from {_source(lake, table, generation)}")
     return connection
 

@@ -13,7 +13,7 @@ from squer_assets.hashing import digest
 from squer_assets.lake.store import Row
 from squer_assets.pipeline.compare import compare
 from squer_assets.pipeline.runs import Runs
-from squer_assets.project.online import read_online
+from squer_assets.project.online import KEY, daily_totals, new_events, read_online
 from squer_assets.stats.family import with_verdicts
 from squer_assets.stats.periods import Period, difference, matched_difference
 from squer_assets.yamlfile import label
@@ -58,25 +58,57 @@ class Reading:
         return f"the data can't tell: {why[self.online]}"
 
 
+def _latest(runs: Runs, table: str) -> pl.DataFrame:
+    stored = runs.lake.read(table, runs.suite.name).sort("imported_at")
+    return stored.unique(KEY, keep="last", maintain_order=True).collect()
+
+
 def import_online(runs: Runs, path: Path, directions: Mapping[str, str]) -> int:
     """A metric keeps the direction that it was last given."""
-    suite = runs.suite.name
-    stored = runs.lake.read("online", suite).sort("imported_at").select("metric", "direction")
-    before = dict(stored.collect().rows())
-    rows = read_online(path, before)
-    models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
-    metrics = {row["metric"] for row in rows}
-    for kind, given, known in (
-        ("model", {row["model"] for row in rows}, models),
-        ("metric", set(directions), metrics),
-    ):
-        if stray := given - known:
-            raise InputError(f"{label(path)}: {unknown(kind, min(stray), known)}")
-    directions = {**before, **directions}
-    rows = [{**row, "direction": directions.get(row["metric"], "higher")} for row in rows]
-    now = datetime.now(UTC)
-    runs.lake.write("online", suite, digest(rows, now), rows, imported_at=now)
+    lake, suite = runs.lake, runs.suite.name
+    with lake.lock("online", suite):
+        stored = _latest(runs, "online")
+        before = dict(stored.select("metric", "direction").rows())
+        results, events = read_online(path, before), None
+        models = {*runs.suite.spec.models, *runs.table["model"], *runs.project.models.homes}
+        try:
+            for kind, given, known in (
+                ("model", set(results["model"]), models),
+                ("metric", set(directions), set(results["metric"])),
+            ):
+                if stray := given - known:
+                    raise InputError(unknown(kind, min(stray), known))
+            if "values" in results:
+                results, events = _totalled(results, _latest(runs, "online_events"), stored)
+        except InputError as error:
+            raise InputError(f"{label(path)}: {error}") from None
+        directions, now = {**before, **directions}, datetime.now(UTC)
+        rows = [
+            row | {"direction": directions.get(row["metric"], "higher")}
+            for row in results.to_dicts()
+        ]
+        part = digest(rows, now)
+        if events is not None:
+            lake.write("online_events", suite, part, events.lazy(), imported_at=now)
+        lake.write("online", suite, part, rows, imported_at=now)
     return len(rows)
+
+
+def _totalled(
+    given: pl.DataFrame, earlier: pl.DataFrame, results: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The totals of a file's days, with the events of earlier files, and the events to store."""
+    events = new_events(given, earlier)
+    known = pl.concat([earlier.select(events.columns).join(events, KEY, "anti"), events])
+    days = given.with_columns(pl.col("period").dt.truncate("1d"))
+    totals = daily_totals(known.join(given, "metric", "semi")).join(days, KEY, "semi")
+    if len(fewer := totals.join(results, KEY).filter(pl.col("n") < pl.col("n_right"))):
+        model, metric, day, n = fewer.sort(KEY).select(*KEY, "n_right").row(0)
+        raise InputError(
+            f"{model} already has a total of {n:,.0f} for {metric} on {day:%Y-%m-%d}, and nothing "
+            "tells whether it counts these events. Leave that day out, or import its new total."
+        )
+    return totals, events
 
 
 def _trend(rows: list[Row], margin: float) -> str:
@@ -129,8 +161,7 @@ def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
 
 def readings(runs: Runs, margin: float) -> Iterator[Reading]:
     """Each model that came into service, against the one that served most just before or then."""
-    stored = runs.lake.read("online", runs.suite.name).sort("imported_at").collect()
-    results = stored.unique(["model", "metric", "period"], keep="last")
+    results = _latest(runs, "online")
     order = {model: place for place, model in enumerate(runs.suite.spec.models)}
     starts = sorted(
         results.group_by("model").agg(pl.min("period")).rows(),

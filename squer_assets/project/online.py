@@ -25,6 +25,7 @@ _NAMES = {
     "n": ("n", "trials", "count", "total"),
     "sd": ("sd",),
 }
+KEY = ["model", "metric", "period"]
 _WORDS = dict.fromkeys(("up", "yes", "true"), 1.0) | dict.fromkeys(("down", "no", "false"), 0.0)
 
 
@@ -55,8 +56,8 @@ def _period(cell: Any) -> Any:
     return moment_of(f"{cell.strip()}-01" if is_month else cell)
 
 
-def read_online(path: Path, metrics: Iterable[str] = ()) -> list[dict[str, Any]]:
-    """A row for each model, metric and period. Events are totalled by day.
+def read_online(path: Path, metrics: Iterable[str] = ()) -> pl.DataFrame:
+    """A row for each model, metric and period: a total with its `n`, or the `values` of events.
 
     `Thumbs up` and `thumbs_up` are one metric, spelled as in `metrics` or else as it first comes.
     """
@@ -81,24 +82,49 @@ def read_online(path: Path, metrics: Iterable[str] = ()) -> list[dict[str, Any]]
     for row in rows:
         row["metric"] = spellings.setdefault(loose(row["metric"]), row["metric"])
     frame = pl.DataFrame(rows, schema_overrides={"sd": pl.Float64}, infer_schema_length=None)
-    key, value = ["model", "metric", "period"], pl.col("value")
     if "n" not in given:
-        frame = (
-            frame.with_columns(
-                pl.col("period").dt.truncate("1d"),
-                is_rate=value.is_in([0.0, 1.0]).all().over("metric"),
-            )
-            .group_by(*key, "is_rate")
-            .agg(value.mean(), n=pl.len(), sd=value.std(ddof=0))
-        )
-        if frame["n"].max() == 1 and not frame["is_rate"].all():
-            raise InputError(
-                f"{label(path)} has one value for each period. Add their counts, as `n`."
-            )
-    elif (repeats := ~frame.select(pl.struct(key).is_first_distinct()).to_series()).any():
+        return frame.group_by(KEY).agg(values=pl.col("value").sort())
+    if (repeats := ~frame.select(pl.struct(KEY).is_first_distinct()).to_series()).any():
         where = table.where(repeats.arg_true()[0])
         raise InputError(f"{where}: this model, metric and period are already on an earlier row")
-    return frame.filter(pl.col("n") > 0).to_dicts()
+    return frame.filter(pl.col("n") > 0)
+
+
+def new_events(given: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """The times at which a file adds to the stored events, or corrects them.
+
+    Events have no ids. Those at a time that both have are the same ones if, over the span that
+    both cover, most events recur. Between separate exports, only a few would, by chance.
+    """
+    both = given.join(stored.select(*KEY, old="values"), KEY, "full", coalesce=True)
+    new, old, period = pl.col("values"), pl.col("old"), pl.col("period")
+    if not (shared := both.drop_nulls()).is_empty():
+        spans = (period.filter(side.is_not_null()) for side in (new, old))
+        common = both.filter(period.is_between(s.min(), s.max()).over(KEY[:2]) for s in spans)
+        recurring = shared.filter(new == old)["values"].list.len().sum()
+        if 2 * recurring <= min(common.select(pl.col("values", "old").list.len().sum()).row(0)):
+            model, metric, moment = shared.sort(new != old, "period").select(KEY).row(-1)
+            raise InputError(
+                f"{model} already has {metric} events at {moment:%Y-%m-%d %H:%M:%S}, and nothing "
+                "tells whether this file repeats them or adds to them. Import all the events in "
+                "one file, or the days' totals with their `n`."
+            )
+    is_new = old.is_null() | ((new != old) & (new.list.len() >= old.list.len()))
+    return both.filter(is_new).drop("old")
+
+
+def daily_totals(events: pl.DataFrame) -> pl.DataFrame:
+    value = pl.col("value")
+    totals = (
+        events.select(*KEY[:2], pl.col("period").dt.truncate("1d"), value="values")
+        .explode("value")
+        .with_columns(is_rate=value.is_in([0.0, 1.0]).all().over("metric"))
+        .group_by(*KEY, "is_rate")
+        .agg(value.mean(), n=pl.len(), sd=value.std(ddof=0))
+    )
+    if totals["n"].max() == 1 and not totals["is_rate"].all():
+        raise InputError("there is one value for each period. Add their counts, as `n`.")
+    return totals
 
 
 def _row(cells: dict[str, Any], mark: str | None) -> dict[str, Any]:
