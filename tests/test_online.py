@@ -126,6 +126,29 @@ def test_events_that_may_be_repeats_or_new_are_refused(project, load):
 
 
 @pytest.mark.parametrize(
+    ("model", "days", "n", "basis"),
+    [
+        ("a", range(8, 12), 2, "before and after"),
+        ("a", range(8, 16), 2, "before and after"),
+        ("b", range(1, 8), 2, "before and after"),
+        ("a", range(8, 12), 500, "side by side"),
+    ],
+)
+def test_stray_events_around_a_switch_do_not_change_its_reading(load, model, days, n, basis):
+    weeks = {"a": (1, 5000), "b": (8, 4000), "c": (15, 3000)}
+    lines = [
+        f"{name},2026-03-{first + day:02},thumbs,{up},10000"
+        for name, (first, up) in weeks.items()
+        for day in range(7)
+    ]
+    lines += [f"{model},2026-03-{day:02},thumbs,{n // 2},{n}" for day in days]
+    assert [(r.old, r.new, r.online, r.basis) for r in readings(load(lines, TOTALS), 0.02)] == [
+        ("a", "b", "down", basis),
+        ("b", "c", "down", "before and after"),
+    ]
+
+
+@pytest.mark.parametrize(
     "figures",
     [
         "1234.5;10000;0.25",

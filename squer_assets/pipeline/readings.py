@@ -20,6 +20,7 @@ from squer_assets.yamlfile import label
 
 _MISSES = "the eval set misses what users care about"
 _MISMATCH = "the eval set doesn't match production"
+_STRAY_SHARE, _STRAY_COUNT = 0.04, 1000  # so that a holdback of 5%, or a large one, is service
 _READINGS = {  # by offline and online
     ("up", "up"): "ship",
     ("down", "down"): "roll back",
@@ -132,9 +133,15 @@ def _offline(runs: Runs, old: str, new: str) -> list[Row]:
     return [row for row in rows if row["slice"] == "all" and "." not in row["metric"]]
 
 
+def _in_service(results: pl.DataFrame) -> pl.DataFrame:
+    """Each model's periods, without those that have only a few stray events of it."""
+    n, periods = pl.col("n"), results.group_by("model", "period").agg(pl.max("n"))
+    return periods.filter((n >= _STRAY_COUNT) | (n >= _STRAY_SHARE * n.max().over("model")))
+
+
 def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
     """Periods in which both served are the fairer test, unless they are a mere handover."""
-    ours, theirs = (set(results.filter(model=model)["period"]) for model in (new, old))
+    ours, theirs = (set(_in_service(results).filter(model=model)["period"]) for model in (new, old))
     results = results.filter(pl.col("model").is_in([new, old]))
     if together := 2 * len(ours & theirs) >= len(ours):
         results = results.filter(pl.len().over("metric", "period") == 2)
@@ -162,9 +169,10 @@ def _online(results: pl.DataFrame, old: str, new: str) -> tuple[list[Row], str]:
 def readings(runs: Runs, margin: float) -> Iterator[Reading]:
     """Each model that came into service, against the one that served most just before or then."""
     results = _latest(runs, "online")
+    served = _in_service(results)
     order = {model: place for place, model in enumerate(runs.suite.spec.models)}
     starts = sorted(
-        results.group_by("model").agg(pl.min("period")).rows(),
+        served.group_by("model").agg(pl.min("period")).rows(),
         key=lambda row: (
             row[1],
             row[0] != runs.suite.spec.baseline_model,
@@ -174,7 +182,7 @@ def readings(runs: Runs, margin: float) -> Iterator[Reading]:
     )
     for place, (new, start) in enumerate(starts[1:], 1):
         earlier = [model for model, first in starts[:place] if first < start] or [starts[0][0]]
-        serving = results.filter(pl.col("model").is_in(earlier), pl.col("period") <= start)
+        serving = served.filter(pl.col("model").is_in(earlier), pl.col("period") <= start)
         old = serving.sort("period", "n", "model")["model"][-1]
         offline, (online, basis) = _offline(runs, old, new), _online(results, old, new)
         rows = [{**row, "side": "offline"} for row in offline]
