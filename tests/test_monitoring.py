@@ -235,9 +235,20 @@ def test_an_outage_is_flagged_and_odd_rows_stop_nothing(project):
     live(project)
     project.write("logs/a.jsonl", (lines(rows) + '{"input": "é').encode()[:-1])
     found = [(row["coverage"], row["drift"]) for row in project.json("monitor")]
-    assert found == [(1, "steady")] * 3 + [(0, "worse")]
+    assert found == [(1, None)] * 3 + [(0, "worse")]  # each has a total on only two other days
     project.write("logs/b.json", json.dumps(rows))
     assert "b.json:1" in project.cli("monitor", status=2).stderr
+
+
+def test_a_total_that_has_no_test_is_never_called_steady(project):
+    rows = [row | {"output": f"fine {row['id']}"} for day in (1, 2, 3) for row in traffic(day, 30)]
+    rows += [row | {"output": "fine fine"} for row in traffic(4, 30)]
+    project.write("logs/a.jsonl", lines(rows))
+    live(project, metrics=["distinct_n", {"contains": {"text": "fine"}}])
+    printed = project.cli("monitor").stdout
+    assert "not tested: distinct_n" in printed
+    assert "steady" not in printed
+    assert project.column("select distinct metric from drift") == ["contains"]
 
 
 def test_the_schedule_launches_ended_days_and_late_rows(project, dagster):

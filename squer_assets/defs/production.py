@@ -22,7 +22,9 @@ from squer_assets.pipeline.traffic import Traffic
 from squer_assets.project import Project
 from squer_assets.report.production import drift_table
 
-_UNTESTED = f"Not tested yet: that takes {FEWEST_DAYS} other days of the reference period."
+_UNTESTED = (
+    f"Not tested: that takes a total with an interval, and {FEWEST_DAYS} other reference days."
+)
 
 
 class DayConfig(dg.Config):
@@ -54,7 +56,8 @@ def _results(context: dg.AssetExecutionContext, config: DayConfig, name: str) ->
     runs = traffic.runs()
     rows = drift_of(runs, [day, *runs.days["dataset_version"].tail(1)], known).to_dicts()
     flagged = [row for row in rows if row["verdict"] != "steady"]
-    found = text.markdown(*drift_table(flagged)) if flagged else "Steady." if rows else _UNTESTED
+    quiet = "What could be tested is steady." if rows else _UNTESTED
+    found = text.markdown(*drift_table(flagged)) if flagged else quiet
     is_worse = any(row["verdict"] == "worse" for row in flagged)
     result = dg.AssetCheckResult(
         check_name="drift",

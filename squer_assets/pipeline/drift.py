@@ -59,7 +59,9 @@ def drift_rows(day: list[Row], reference: list[Row], min_change: float = 0) -> l
     for row in (rows := with_verdicts(rows, ALPHA)):
         if row["verdict"] == "unclear" or abs(row["delta"]) <= min_change:
             row["verdict"] = "steady"
-    return rows
+    # Coverage alone must not vouch for a metric whose total has no test.
+    tested = {row["metric"] for row in rows if row["slice"] != COVERAGE}
+    return [row for row in rows if row["metric"] in tested or row["verdict"] == "worse"]
 
 
 def _check_drift(runs: Runs) -> dict[str, str]:

@@ -34,11 +34,17 @@ def days_table(totals: list[Row]) -> tuple[list[str], list[list[str]]]:
     lines = []
     for day, group in groupby(totals, lambda row: row["day"]):
         rows = {row["metric"]: row for row in group}
-        found = {row["drift"] for row in rows.values()}
-        drift = next((v for v in ("worse", "better", "steady") if v in found), text.UNKNOWN)
         size = next(iter(rows.values()))["n_cases"]
-        lines.append([day, f"{size:,}", *(_figure(rows.get(name)) for name in metrics), drift])
+        figures = (_figure(rows.get(name)) for name in metrics)
+        lines.append([day, f"{size:,}", *figures, _drift(rows)])
     return ["day", "rows", *metrics, "drift"], lines
+
+
+def _drift(rows: dict[str, Row]) -> str:
+    found = {row["drift"] for row in rows.values()}
+    verdict = next((v for v in ("worse", "better", "steady") if v in found), text.UNKNOWN)
+    untested = [name for name, row in rows.items() if "." not in name and not row["drift"]]
+    return f"not tested: {', '.join(untested)}" if verdict == "steady" and untested else verdict
 
 
 def _figure(row: Row | None) -> str:
