@@ -18,10 +18,10 @@ from squer_assets.lake.answers import answer_stores
 from squer_assets.lake.catalog import connect_to_parts
 from squer_assets.lake.packs import compaction_lock
 from squer_assets.lake.store import Lake, Row
+from squer_assets.lists import typed_list
 from squer_assets.names import composed
 from squer_assets.pipeline.snapshots import content_hashes
 from squer_assets.project.cells import loose
-from squer_assets.project.typed_lists import typed_list
 
 Database = duckdb.DuckDBPyConnection
 _DISTINCTIVE = 16  # characters. Shorter text turns up by chance

@@ -9,11 +9,12 @@ import polars as pl
 
 from squer_assets.errors import InputError, unknown
 from squer_assets.limits import MAX_SLICE_VALUES, MAX_SLICES
+from squer_assets.lists import typed_list
 from squer_assets.names import composed
 from squer_assets.project.cases import ROLES, Cases, is_blank
 from squer_assets.project.cells import as_text, decode, encode
 from squer_assets.project.suite import Suite
-from squer_assets.project.typed_lists import holds_lists, typed_list
+from squer_assets.project.typed_lists import holds_lists
 from squer_assets.stats.family import ALL, SliceKey
 from squer_assets.stats.resampling import Floats, Ints
 

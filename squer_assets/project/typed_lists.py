@@ -1,40 +1,19 @@
 """Lists typed into a spreadsheet's cells, as JSON or as pandas writes them."""
 
-import ast
-import re
-import warnings
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
-from pydantic_core import from_json
 
 from squer_assets.errors import InputError
+from squer_assets.lists import typed_list
 from squer_assets.metrics.base import METRICS, PairMetric
 from squer_assets.project.cases import Cases, cases_from
 from squer_assets.project.cells import RecordError, as_text, cells_of, decode
 from squer_assets.project.tables import Table
 
-_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
-_TEXTS = re.compile(rf"\[(?:\s*(?:{_QUOTED.pattern})\s*+,?)++\s*\]")
 _OPENS = r'^"\s*\['
-
-
-def typed_list(cell: Any) -> Any:
-    """The list that a cell spells out, or else the cell."""
-    if not (isinstance(cell, str) and (text := cell.strip()).startswith("[")):
-        return cell
-    with suppress(ValueError):
-        return from_json(text)
-    unreadable = suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
-    with unreadable, warnings.catch_warnings(action="ignore"):
-        if _TEXTS.fullmatch(text):  # one by one, since NumPy writes ['a' 'b']
-            return [ast.literal_eval(item) for item in _QUOTED.findall(text)]
-        if isinstance(value := ast.literal_eval(text), list) and ... not in value:
-            return value
-    return cell
 
 
 def holds_lists(cells: pl.Series) -> bool:
