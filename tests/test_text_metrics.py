@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import nltk
 import pytest
@@ -158,6 +159,20 @@ def test_json_valid_with_a_schema(tmp_path):
         ('{"rejected": "A", "answer": "B"}', 1),
         ("The answer is B, and C is wrong.", 1),
         ("The answer is B, A is wrong.", 1),
+        ("The answer is B. Answer A is wrong because Oslo is in Norway.", 1),
+        ("Answer B since A is wrong", 1),
+        ("Answer B is correct. Answer A is not.", 1),
+        ("The answer is Bern. Option A is in Norway.", 1),
+        ("B\n\nExplanation: Option A is wrong, as Oslo is in Norway.", 1),
+        ("**B) Bern**\n\n**A) Oslo** is in Norway\n**C) Rome** is in Italy", 1),
+        ("B) Bern\nA) Oslo is in Norway\nC) Rome is in Italy", 1),
+        ("A is in Norway. C is in Italy. <answer>B</answer>", 1),
+        ("<think>The answer is A?</think><answer>\nBern\n</answer>", 1),
+        ("<answer>B or C</answer>", 0),
+        ("The answer is Bern or Rome.", 0),
+        ("B\nC", 0),
+        ("B) Bern\nC) Rome (correct)", 0),
+        ("B) Bern is in Switzerland\nC) Rome is in Italy", 0),
         ("The answer is (B) or (C)", 0),
         ("The answer is **B** or **C**", 0),
         ("The answer is B, C is also right", 0),
@@ -177,6 +192,37 @@ def test_multiple_choice(output, right):
     metric = [{"multiple_choice": {"first_index": 0}}]
     scores = score([output] * 3, ["B", "Bern", 1], metric, choices=choices)
     assert scores["multiple_choice"].to_list() == [right] * 3
+
+
+@pytest.mark.parametrize(
+    ("output", "choices"),
+    [
+        ("**Answer:** A mutation in DNA", ["A virus", "A mutation in DNA", "Diet"]),
+        ("Answer: A mutation", ["virus", "mutation", "diet"]),
+        ("The answer is 100 °C.", ["90 °C", "100 °C", "110 °C"]),
+        ("It boils at 100°C", ["90 °C", "100 °C", "110 °C"]),
+        ("The answer is Vitamin C. Vitamin A is for the eyes.", ["Vitamin A", "Vitamin C", "Iron"]),
+        ("The answer is both A and C.", ["Iron", "Both A and C", "Zinc"]),
+        ("B) Bern\n\nA) Oslo is in Norway", ["A) Oslo", "B) Bern"]),
+        ("The answer is B", ["B", "A", "AB"]),
+        ("A is wrong, so the answer is B", ["is", "are"]),
+        ("London, UK", "['Paris, France', 'London, UK']"),
+        ("London, UK", "Paris, France|London, UK"),
+        ("London", "Paris; London"),
+        ("P(b|a)", "P(a|b), P(b|a)"),
+    ],
+)
+def test_multiple_choice_reads_the_choices_own_text(output, choices):
+    scores = score([output] * 2, ["A", "B"], "multiple_choice", choices=[choices] * 2)
+    assert scores["multiple_choice"].to_list() == [0, 1]
+
+
+def test_multiple_choice_is_quick_on_an_output_that_repeats_itself():
+    starts, runs = ("Answer", "B) x", "The answer is B", "100"), ("*", "\n", " ", "B) ", "<answer>")
+    outputs = [f"{start}{run * 50_000}100 °C and so on" for start in starts for run in runs]
+    began = time.process_time()
+    score(outputs, ["B"] * 20, "multiple_choice", choices=[["90 °C", "100 °C"]] * 20)
+    assert time.process_time() - began < 15
 
 
 PIECES = st.sampled_from([*"ab1 .,-'&(\n\t\x1c\xa0É猫😀", "&amp;", "<skipped>", " a b ", "1.5"])

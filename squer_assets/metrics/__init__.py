@@ -7,6 +7,7 @@ from squer_assets.metrics import (  # noqa: F401
     binary,
     bleurt,
     calibration,
+    choices,
     classes,
     code,
     hf_evaluate,
