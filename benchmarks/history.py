@@ -74,10 +74,10 @@ def add_history(root: Path) -> None:
                 lake.write(table, suite, renamed(part), own, run_id=run_id, model=model)
         times = dict.fromkeys(("started_at", "asked_at", "committed_at"), when)
         commit = {name: renamed(value) for name, value in entry.items()}
+        path = commit["manifest_path"] = commit["manifest_path"].replace("suite0", suite)
         lake.append("commits", commit | times | {"suite": suite, "model": model})
-        if suite == "suite0":
-            (lake.root / commit["manifest_path"]).parent.mkdir()
-            (lake.root / commit["manifest_path"]).write_text(renamed(manifest))
+        (lake.root / path).parent.mkdir(parents=True)
+        (lake.root / path).write_text(renamed(manifest))
         if n % MODELS == 0:  # the timed model has answered a tenth of all runs
             keys = [draw.bytes(16).hex() for _ in range(CASES)]
             rows = stored.with_columns(request_key=pl.Series(keys)).lazy()

@@ -21,8 +21,12 @@ from newest;
 
 create view run_manifests as
 select run_id, suite, model, content::json as manifest
-from runs
-join read_text({manifests}) on manifest_path = array_to_string(split(filename, '/')[-4:], '/');
+from (
+    -- So that a filter on `suite` spares the other suites' files.
+    select split(filename, '/')[-3] as suite, array_to_string(split(filename, '/')[-4:], '/') as manifest_path, content
+    from read_text({manifests})
+)
+join runs using (suite, manifest_path);
 
 create view cases as
 with shown as materialized (

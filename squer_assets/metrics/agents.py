@@ -13,8 +13,8 @@ from squer_assets.metrics.base import Batch, Corpus, Direction, Metric, Scores, 
 from squer_assets.metrics.judged import Hearing, Judged, inputs_of, sections
 from squer_assets.metrics.rag import ask_verdicts
 from squer_assets.metrics.ranking import parsed_list
-from squer_assets.metrics.typed import typed_value
 from squer_assets.turns import Call, call_of, calls_in, own_turns
+from squer_assets.typed import typed_value
 
 LOOP_REPEATS = 3
 

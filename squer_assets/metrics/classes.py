@@ -12,8 +12,8 @@ from squer_assets.metrics.predictions import label_of, number_of
 from squer_assets.metrics.ranking import parsed_list
 from squer_assets.metrics.scoring import accepted, value_text
 from squer_assets.metrics.tally import code, tally
-from squer_assets.metrics.typed import typed_value
 from squer_assets.stats.resampling import Floats
+from squer_assets.typed import typed_list
 
 Sets = list[set[str]]
 
@@ -162,7 +162,7 @@ class HierarchicalF1(Metric):
     def compute(self, batch: Batch) -> Scores:
         said = [self.lineage(accepted(parsed_list(output, r"\n"))) for output in batch.outputs]
         true = [
-            self.lineage([label for text in own for label in accepted(typed_value(text, "["))])
+            self.lineage([label for text in own for label in accepted(typed_list(text))])
             for own in batch.references
         ]
         stats = [(2 * len(a & b), len(a) + len(b)) for a, b in zip(said, true, strict=True)]

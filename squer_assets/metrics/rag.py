@@ -18,14 +18,14 @@ from squer_assets.metrics.judged import (
     reply_object,
     sections,
 )
-from squer_assets.metrics.typed import typed_value
+from squer_assets.typed import typed_list
 
 _NO_CONTEXT = "neither the answer nor the case has a context"
 
 
 def _chunks(context: Any) -> Any:
     """In a spreadsheet, a list of chunks is text. `[1]` is a footnote, and no such list."""
-    listed = typed_value(context, "[")
+    listed = typed_list(context)
     is_list = isinstance(listed, list) and all(isinstance(chunk, str | dict) for chunk in listed)
     return listed if is_list else context
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from squer_assets.errors import InputError
 from squer_assets.metrics.base import Batch, Corpus, Metric, Scores, register_metric
-from squer_assets.metrics.typed import typed_value
+from squer_assets.typed import typed_value
 
 _ID_KEYS = ("id", "chunk_id", "doc_id", "document_id")
 _LISTED = re.compile(r"^[ \t]*(?:\d+[.)]|[-*•]) +(.*)", re.MULTILINE)

@@ -21,7 +21,7 @@ from squer_assets.lake.store import Lake, Row
 from squer_assets.names import composed
 from squer_assets.pipeline.snapshots import content_hashes
 from squer_assets.project.cells import loose
-from squer_assets.project.typed_lists import typed_list
+from squer_assets.typed import typed_list
 
 Database = duckdb.DuckDBPyConnection
 _DISTINCTIVE = 16  # characters. Shorter text turns up by chance

@@ -12,7 +12,6 @@ import polars as pl
 from squer_assets.errors import InputError
 from squer_assets.metrics.agents import TaskSuccess, Tracing
 from squer_assets.metrics.base import Metric
-from squer_assets.metrics.typed import typed_value
 from squer_assets.project.cases import ROLES, Cases
 from squer_assets.project.cells import as_text, decode, encode, loose
 from squer_assets.project.suite import Suite
@@ -20,6 +19,7 @@ from squer_assets.project.tables import read_table
 from squer_assets.project.typed_lists import cases_with_lists
 from squer_assets.providers.base import holds_trace
 from squer_assets.providers.recorded import Recorded
+from squer_assets.typed import typed_value
 from squer_assets.yamlfile import label, path_from
 
 _OPENS_TRACE = re.compile(

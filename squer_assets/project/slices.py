@@ -13,9 +13,10 @@ from squer_assets.names import composed
 from squer_assets.project.cases import ROLES, Cases, is_blank
 from squer_assets.project.cells import as_text, decode, encode
 from squer_assets.project.suite import Suite
-from squer_assets.project.typed_lists import holds_lists, typed_list
+from squer_assets.project.typed_lists import holds_lists
 from squer_assets.stats.family import ALL, SliceKey
 from squer_assets.stats.resampling import Floats, Ints
+from squer_assets.typed import typed_list
 
 BLANK = "(blank)"
 SEARCHED_VALUES, SEARCHED_CASES = 50, 10  # of a column: its commonest values, each of this size

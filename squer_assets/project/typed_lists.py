@@ -8,17 +8,12 @@ import polars as pl
 
 from squer_assets.errors import InputError
 from squer_assets.metrics.base import METRICS, PairMetric
-from squer_assets.metrics.typed import typed_value
 from squer_assets.project.cases import Cases, cases_from
 from squer_assets.project.cells import RecordError, as_text, cells_of, decode
 from squer_assets.project.tables import Table
+from squer_assets.typed import typed_list
 
 _OPENS = r'^"\s*\['
-
-
-def typed_list(cell: Any) -> Any:
-    """The list that a cell spells out, or else the cell."""
-    return typed_value(cell, "[")
 
 
 def holds_lists(cells: pl.Series) -> bool:

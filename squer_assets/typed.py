@@ -26,3 +26,7 @@ def typed_value(cell: Any, openers: str = "[{") -> Any:
         if isinstance(value := ast.literal_eval(text), list | dict | set):
             return json.loads(json.dumps(value, default=list))  # with JSON's types throughout
     return cell
+
+
+def typed_list(cell: Any) -> Any:
+    return typed_value(cell, "[")
