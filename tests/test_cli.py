@@ -54,6 +54,13 @@ def test_init_from_a_file_of_answers_needs_no_model(project):
     assert project.run().table["value"].to_list() == [0.5, 0.5]
 
 
+def test_init_takes_the_correct_answer_and_no_rating_for_a_model(project):
+    project.write("log.csv", "question,answer,correct_answer,score\nq,a,b,4\n")
+    made = project.cli("init", "--from", "log.csv", "--model", "openai:gpt-5.5").stdout
+    assert "reference from 'correct_answer'" in made
+    assert "models: ['openai:gpt-5.5']" in (project.root / "datasets/log.yaml").read_text()
+
+
 def test_nothing_to_run_is_a_plain_message(served):
     assert "There are no suites" in served.cli("run", status=2).stderr
     served.suite([])

@@ -75,8 +75,12 @@ def test_the_table_of_metrics_is_the_registrys():
 
 
 def test_every_view_and_command_is_in_the_manual(project):
-    views = set(project.column("show tables")) - {"_catalog", "stg_runs", "stg_totals"}
-    assert [v for v in views if f"`{v}`" not in (REPO / "docs/lake.md").read_text()] == []
+    views = set(project.column("show tables")) - {"_catalog"}
+    assert [
+        v
+        for v in views
+        if not v.startswith("stg_") and f"`{v}`" not in (REPO / "docs/lake.md").read_text()
+    ] == []
     names = typer.main.get_command(app).commands
     assert [n for n in names if f"squer {n}" not in (REPO / "docs/commands.md").read_text()] == []
 

@@ -1,10 +1,11 @@
 """The project's own functions, providers and metrics, and recorded answers."""
 
 import json
+import sys
 
 import pytest
 from fake_service import completion
-from helpers import numbered
+from helpers import Workspace, numbered
 
 APP = """
 from pathlib import Path
@@ -273,3 +274,28 @@ def test_chunks_typed_into_a_cell_are_judged_as_the_list_is(project, service):
     table = project.run().table
     assert dict(table.select("metric", "value").rows())["context_precision"] == 0.5
     assert len(service.requests) == asked
+
+
+@pytest.mark.parametrize("folder", ["src", "../beside"])
+def test_edited_code_on_the_path_reaches_a_second_run(project, monkeypatch, folder):
+    project.models(m={"provider": "python", "function": "ours.rag:f", "watch": [folder]})
+    project.suite(numbered(1))
+    project.write(f"{folder}/ours/__init__.py", "")
+    monkeypatch.syspath_prepend((project.root / folder).resolve())
+    for answer, value in (("wrong", 0), ("0", 1)):
+        project.write(f"{folder}/ours/rag.py", f"def f(messages, case): return {answer!r}")
+        assert project.run().table["value"][0] == value
+    project.models(m={"provider": "python", "function": "ours.rag:f", "watch": ["."]})
+    assert "holds the lake" in project.refusal()
+    for name in ("ours", "ours.rag"):
+        sys.modules.pop(name, None)
+
+
+def test_each_project_in_a_process_has_its_own_keys(tmp_path, service):
+    for name in "ab":
+        project = Workspace(tmp_path / name)
+        project.write(".env", f"KEY_OF_PROJECT=dummy-{name}")
+        project.models(m=service.model(api_key_env="KEY_OF_PROJECT"))
+        project.suite(numbered(1))
+        project.run()
+        assert service.take()[0].headers["authorization"] == f"Bearer dummy-{name}"

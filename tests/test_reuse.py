@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import pytest
 from fake_service import completion, echo, failure
@@ -160,3 +161,27 @@ def test_errors_are_never_zeros_and_a_retry_is_a_revision(served, service):
     assert served.one(superseded) == (5, 3)
     lines = (served.root / "lakehouse" / served.one("select results_path from runs")).read_text()
     assert [json.loads(line)["status"] for line in lines.splitlines()] == ["ok"] * 5
+
+
+def test_answers_cached_from_another_lake_are_not_this_runs_own(served, service):
+    served.write("app.py", "def f(messages, case): return open(__file__ + '.txt').read()")
+    own = {"provider": "python", "function": "app:f"}
+    served.models(m=service.model(prices={"per_call": 1}), own=own)
+    served.suite(numbered(1), models=["m", "own"])
+
+    def build(answer, **options):
+        served.write("app.py.txt", answer)
+        for path in served.root.glob("lakehouse/*"):
+            if path.name != "answers":
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        served.run(**options)
+        spent = served.one("select spent_usd from runs where model = 'm'")
+        return (
+            spent,
+            len(service.take()),
+            served.one("select output from outputs where model = 'own'"),
+        )
+
+    assert build("a") == (1, 1, "a")
+    assert build("b") == (0, 0, "b")
+    assert build("c", fresh=True) == (1, 1, "c")

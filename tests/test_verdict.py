@@ -10,6 +10,7 @@ from fake_service import completion, echo, failure
 from helpers import Workspace, numbered
 
 from squer_assets.defs.instance import open_instance
+from squer_assets.pipeline.baseline_file import load_baseline
 
 
 def two_models(project, rows, **settings):
@@ -328,3 +329,18 @@ def test_a_run_that_was_given_up_is_no_previous_run(served, service):
         served.models(**{name: service.model(model=model, version=name) for name in "ab"})
         result = served.run(max_calls=cap, status=status)
     assert "worse than the previous run by 1" in result.verdicts[1].gates[0].detail
+
+
+def test_a_saved_baseline_is_of_the_suites_version_and_models(project):
+    project.models(**{name: {"provider": "recorded", "column": name} for name in ("old", "new")})
+    for name in ("qa", "other"):
+        project.suite(graded(3, bool, bool), name, models=["old"])
+    project.run()
+    project.suite(graded(4, bool, bool), version="1.1.0")
+    project.run("qa", models=["old", "new"])
+    project.run("qa@1.0.0")
+    for suites in ([], ["qa"]):
+        project.cli("baseline", "save", *suites)
+        saved = [run.manifest for run in load_baseline(project.root / "baseline.json")]
+        found = [(run["suite"], run["dataset_version"], run["model"]) for run in saved]
+        assert found == [("other", "1.0.0", "old"), ("qa", "1.1.0", "old")]

@@ -103,3 +103,16 @@ def test_a_column_in_the_prompt_stays_frozen_though_a_recorded_model_reads_it(pr
     project.run()
     project.cases([{"id": 1, "text": "b", "reference": "a"}])
     assert "squer bump" in project.refusal()
+
+
+def test_an_earlier_version_is_the_lock_files_and_not_another_branchs(served):
+    lock = served.root / "datasets/qa.lock"
+    served.suite(numbered(2))
+    served.run()
+    ours = lock.read_text()
+    lock.unlink()
+    served.suite(numbered(3))
+    served.run()
+    lock.write_text(ours)
+    served.suite(version="1.1.0")
+    assert served.run("qa@1.0.0").table["n"][0] == 2

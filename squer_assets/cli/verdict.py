@@ -11,7 +11,7 @@ from squer_assets.text import dollars
 
 if TYPE_CHECKING:
     from squer_assets.pipeline.compare import Comparison
-    from squer_assets.pipeline.runs import Run, Runs
+    from squer_assets.pipeline.runs import Runs
 
 Suites = Annotated[list[str] | None, typer.Argument(help="Default: all that have runs.")]
 Against = Annotated[
@@ -130,15 +130,13 @@ def save(
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("baseline.json"),
 ) -> None:
     """Save the current runs' scores in a file to commit, for `squer run --against`."""
-    from squer_assets.pipeline.baseline_file import save_baseline
+    from squer_assets.pipeline.baseline_file import runs_to_save, save_baseline
 
-    chosen: list[Run] = [
-        run for runs in runs_of(suites) for run in runs.current() if not model or run.model in model
-    ]
+    chosen = [run for runs in runs_of(suites) for run in runs_to_save(runs, model or [])]
     if not chosen:
         raise InputError(f"There is no current run of {', '.join(model or [])}.")
-    save_baseline(chosen, output)
-    names = ", ".join(f"{run.commit['suite']} {run.model}" for run in chosen)
+    save_baseline(chosen, output, keep_others=bool(suites))
+    names = ", ".join(f"{run.eval_set.key} {run.model}" for run in chosen)
     say(f"Saved {names} in {output} ({output.stat().st_size / 1000:,.0f} kB).")
     asked = [run.commit for run in chosen if run.commit["provider"] != "recorded"]
     judged = [r.commit for r in chosen if any("judge" in m for m in r.manifest["metrics"].values())]

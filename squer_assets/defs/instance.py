@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
-from dotenv import load_dotenv
 
+from squer_assets.environment import load_environment
 from squer_assets.errors import InputError, SquerError, redact, require_extra
 from squer_assets.files import locked, write_text
 from squer_assets.lake.store import Lake
 from squer_assets.starter import own_or_starter
-from squer_assets.yamlfile import YamlFile, reading
+from squer_assets.yamlfile import YamlFile
 
 if TYPE_CHECKING:
     from dagster_celery.launcher import CeleryRunLauncher
@@ -72,8 +72,7 @@ def open_instance(root: Path) -> dg.DagsterInstance:
 def _check_needs(settings: str, root: Path) -> None:
     if re.search(r"^ +(postgres:|module: dagster_celery)", settings, re.MULTILINE):
         require_extra("cluster", "dagster_celery", "dagster_postgres")
-    with reading(root / ".env"):
-        load_dotenv(root / ".env", encoding="utf-8-sig")
+    load_environment(root)
     for name in re.findall(r"^ +env: (\w+)$", settings, re.MULTILINE):
         if not os.environ.get(name):
             raise InputError(f"dagster.yaml needs {name}. Set it in the environment or in .env.")

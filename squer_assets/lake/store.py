@@ -81,7 +81,19 @@ class Lake:
             generation = current_generation(self.root)
             write_text(self.root / generation.file("json"), generation.to_json())
             write_text(self.root / ".gitignore", "*\n")
-            write_text(self.root / "format.json", json.dumps({"format": FORMAT}) + "\n")
+            facts = {"format": FORMAT, "id": self._id(uuid.uuid4().hex[:12])}
+            write_text(self.root / "format.json", json.dumps(facts) + "\n")
+
+    def _id(self, if_new: str) -> str:
+        """Blank in a lake that began in format 1, whose payers are named without it."""
+        try:
+            return str(json.loads((self.root / "format.json").read_text()).get("id", ""))
+        except FileNotFoundError:
+            return if_new
+
+    def payer(self, name: str) -> str:
+        """Whom answers are booked to. They may be cached for another lake, whose run ids repeat."""
+        return name and f"{name} {self._id('new')}".rstrip()
 
     def lock(self, *name: object) -> AbstractContextManager[None]:
         return locked(self.work / f"{digest(*name)}.lock")

@@ -13,7 +13,7 @@ from squer_assets.files import write_text
 from squer_assets.metrics import METRICS, Metric
 from squer_assets.metrics.scoring import SCORED
 from squer_assets.pipeline.commit import missing
-from squer_assets.pipeline.runs import Run
+from squer_assets.pipeline.runs import Run, Runs
 from squer_assets.project.suite import Suite
 from squer_assets.yamlfile import label, reading
 
@@ -59,18 +59,29 @@ class SavedRun:
         return pl.DataFrame([case[:2] for case in self.cases], ["case_id", "content"], orient="row")
 
 
-def save_baseline(runs: list[Run], path: Path) -> None:
+def runs_to_save(runs: Runs, models: list[str]) -> list[Run]:
+    """Of the suite's own version and models, though others may have been tried since."""
+    spec = runs.suite.spec
+    own = {"dataset_version": spec.version} if runs.last(dataset_version=spec.version) else {}
+    current = runs.current(**own)
+    chosen = [run for run in current if run.model in (models or spec.models)]
+    return chosen if models else chosen or current
+
+
+def save_baseline(runs: list[Run], path: Path, *, keep_others: bool = False) -> None:
     """It holds ids, hashes and numbers, and none of the cases' or the answers' text."""
-    write_text(
-        path, f'{{"format": {FORMAT}, "runs": [\n' + ",\n".join(map(_saved, runs)) + "\n]}\n"
-    )
+    saved, suites = list(map(_saved, runs)), {run.commit["suite"] for run in runs}
+    if keep_others and path.exists():
+        saved += [run for run in load_baseline(path) if run.manifest["suite"] not in suites]
+    texts = map(_text, sorted(saved, key=lambda run: run.manifest["suite"]))
+    write_text(path, f'{{"format": {FORMAT}, "runs": [\n' + ",\n".join(texts) + "\n]}\n")
 
 
 def _short(value: float) -> float:
     return int(value) if value.is_integer() else value
 
 
-def _saved(run: Run) -> str:
+def _saved(run: Run) -> SavedRun:
     if missing(run.commit):
         raise InputError(f"the run of {run.model} is incomplete. Finish it with `squer run`.")
     cases: dict[str, list[Any]] = {
@@ -94,8 +105,12 @@ def _saved(run: Run) -> str:
     for case_id, sample, metric, value, stats in scores.iter_rows():
         more = [] if stats is None else [list(map(_short, stats))]
         cases[case_id][3].append([metrics[metric], sample, _short(value), *more])
-    head = json.dumps({"manifest": run.manifest, "metrics": list(metrics)}, ensure_ascii=False)
-    lines = (json.dumps(case, separators=(",", ":"), ensure_ascii=False) for case in cases.values())
+    return SavedRun(run.manifest, list(cases.values()), list(metrics))
+
+
+def _text(run: SavedRun) -> str:
+    head = json.dumps({"manifest": run.manifest, "metrics": run.metrics}, ensure_ascii=False)
+    lines = (json.dumps(case, separators=(",", ":"), ensure_ascii=False) for case in run.cases)
     return f'{head[:-1]}, "cases": [\n' + ",\n".join(lines) + "\n]}"
 
 

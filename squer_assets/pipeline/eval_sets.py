@@ -18,7 +18,7 @@ from squer_assets.project import Project, versions
 from squer_assets.project.cases import Cases
 from squer_assets.project.cells import as_text
 from squer_assets.project.prompt import Prompt
-from squer_assets.project.references import Written, references_path, writer_of
+from squer_assets.project.references import SOURCE, Written, references_path, writer_of
 from squer_assets.project.slices import Layout
 from squer_assets.project.suite import Suite
 from squer_assets.project.tables import Table
@@ -116,12 +116,25 @@ def _refuse_purged(lake: Lake, eval_set: EvalSet) -> None:
         )
 
 
+def _earlier(project: Project, suite: Suite, version: str) -> EvalSet:
+    """Another branch may have left other cases in the lake under that number."""
+    found, frozen = stored_eval_set(project, suite, version), versions.read_lock(suite).get(version)
+    if not frozen or frozen.hash == found.hash or found.cases.holding([SOURCE]):
+        return found  # written references are in its hash, and not in the lock file's
+    if not newest_snapshot(Lake(project.root), suite.name, version, frozen.hash):
+        raise InputError(
+            f"this lake's {suite.name} {version} has other cases than the lock file names. "
+            "Check out a commit of that version, and run it there."
+        )
+    return stored_eval_set(project, suite, version, frozen.hash)
+
+
 def load_eval_set(project: Project, reference: str) -> EvalSet:
     """`SUITE` or `SUITE@VERSION`. Other cases under a frozen version are refused."""
     name, _, version = reference.partition("@")
     suite, lake = project.suite(name), Lake(project.root)
     if version and version != suite.spec.version:
-        return stored_eval_set(project, suite, version)
+        return _earlier(project, suite, version)
     found = _read(project, suite, suite.spec.version)
     if not (frozen := versions.read_lock(suite).get(found.version)):
         return _completed(project, found)

@@ -30,6 +30,8 @@ def gate_result(gate: Gate, run: Run, comparison: Comparison | None) -> GateResu
         found = run.commit["latency_p95_ms" if gate.kind == "max_p95_ms" else "cost_per_1k_usd"]
         passed = found is not None and found <= gate.limit + _ROUNDING
         detail = "it is unknown" if found is None else f"it is {found:.4g}"
+        if found is None and gate.kind != "max_p95_ms":
+            detail += ", as an answer had no price when it came. Set `prices`, and use --fresh"
     else:
         passed, detail = _level(gate, run)
     return GateResult(gate.title, passed, detail)

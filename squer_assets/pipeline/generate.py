@@ -19,7 +19,8 @@ _FAILURE = {"request_key": pl.String, "error": pl.String, "is_rejected": pl.Bool
 
 def paid_by(cell: Cell, attempt: Attempt) -> str | None:
     """The one run whose stored answers this attempt may use, or None if any will do."""
-    return attempt.run_id if attempt.is_fresh or not cell.provider.is_reusable else None
+    is_alone = attempt.is_fresh or not cell.provider.is_reusable
+    return cell.lake.payer(attempt.run_id) if is_alone else None
 
 
 def open_requests(cell: Cell, last: Attempt | None, attempt: Attempt) -> pl.DataFrame:
@@ -75,7 +76,8 @@ def generate(cell: Cell) -> Attempt:
 
 
 def _asker(cell: Cell, attempt: Attempt) -> Asker:
-    return Asker(cell.store, attempt.run_id, bool(paid_by(cell, attempt)), cell.caps, cell.progress)
+    payer = cell.lake.payer(attempt.run_id)
+    return Asker(cell.store, payer, bool(paid_by(cell, attempt)), cell.caps, cell.progress)
 
 
 def answers_so_far(
@@ -86,7 +88,7 @@ def answers_so_far(
         return _read(cell)
     wanted, asker = open_requests(cell, last, attempt), _asker(cell, attempt)
     wasted = pl.when("is_first").then("wasted_usd").fill_null(0.0)
-    is_own = (pl.col("paid_by") == attempt.run_id) & pl.col("is_first")
+    is_own = (pl.col("paid_by") == asker.payer) & pl.col("is_first")
     is_answered = pl.col("status").is_not_null()
     failed = pl.LazyFrame(
         [(key, *why) for key, why in asked.failures.items()], _FAILURE, orient="row"

@@ -43,6 +43,7 @@ class ModelJudge:
 
     def book(self, payer: str, caps: Caps | None, progress: Progress, *, dry: bool = False) -> None:
         """Say whose calls the next ones are. A `dry` judge makes none, and notes their size."""
+        payer = self.store.lake.payer(payer)
         self.asker = Asker(self.store, payer, not self.provider.is_reusable, caps, progress)
         self.is_dry, self.unasked, self.charged = dry, list[Messages](), set[str]()
 

@@ -60,6 +60,7 @@ def write_references(
         payer, part = f"references of {cell.key}", f"{cell.key}-references"
         cell.note_cases()
         cell.lake.write("requests", cell.suite.name, part, due.lazy(), run_id=payer)
+        payer = cell.lake.payer(payer)
         asker = Asker(cell.store, payer, not cell.provider.is_reusable, caps, Progress())
         began = time.time()
         asked = asker.ask(cell.provider, due["request_key"], cell.requests_for)

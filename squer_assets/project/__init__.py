@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dotenv import load_dotenv
-
+from squer_assets.environment import load_environment
 from squer_assets.errors import InputError, known_keys, unknown
 from squer_assets.metrics import Metric, create_metrics
 from squer_assets.names import composed
@@ -14,7 +13,7 @@ from squer_assets.project.plugins import load_plugins
 from squer_assets.project.rubrics import RubricFile
 from squer_assets.project.suite import Suite
 from squer_assets.starter import project_root
-from squer_assets.yamlfile import YamlFile, reading, yaml_files
+from squer_assets.yamlfile import YamlFile, yaml_files
 
 
 class Project:
@@ -22,8 +21,7 @@ class Project:
 
     def __init__(self, folder: Path | str = ".") -> None:
         self.root = project_root(folder)
-        with reading(self.root / ".env"):
-            load_dotenv(self.root / ".env", encoding="utf-8-sig")
+        load_environment(self.root)
         self.models = Models(self.root)
         known_keys.cache_clear()
         self.rubrics, problems = load_plugins(self.root)

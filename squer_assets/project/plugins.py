@@ -12,6 +12,7 @@ from squer_assets.hashing import digest, file_digest
 from squer_assets.metrics import METRICS
 from squer_assets.project.rubrics import RubricFile
 from squer_assets.providers import PROVIDERS
+from squer_assets.providers.python import forget_packages
 from squer_assets.registry import Registry
 from squer_assets.yamlfile import label, yaml_files
 
@@ -72,10 +73,10 @@ def _forget_modules() -> list[Path]:
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
         file = getattr(module, "__dict__", {}).get("__file__") or ""
-        starts = (f"{root}/{top}{end}" for root in roots for end in ("/", ".py"))
+        starts = (
+            f"{root}/{src}{top}{end}" for root in roots for src in ("", "src/") for end in "/."
+        )
         if file.startswith(roots) and top != "squer_assets" and file.startswith(tuple(starts)):
             forgotten[name] = Path(file)
-    packages = {name.partition(".")[0] for name in forgotten}
-    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
-        del sys.modules[name]
+    forget_packages(forgotten)
     return [path for path in forgotten.values() if path.exists()]

@@ -24,7 +24,8 @@ _USUAL_NAMES = {
     "id": "id case_id ticket_id task_id question_id",
     "input": "input question prompt query instruction problem message text body",
     "reference": "reference ground_truth expected expected_output expected_answer ideal gold "
-    "target answer answers label",
+    "target correct_answer gold_answer reference_answer true_answer answer answers "
+    "correct_label gold_label true_label label",
     "context": "context contexts passage",
     "output": "output prediction response completion model_output actual_output score",
 }
@@ -91,7 +92,8 @@ def _suite_from(
         if plain[model] in columns and model not in known.homes
     }
     roles = _guess_roles(table, given, answers.values())
-    if (found := roles.pop("output", None)) and not answers:
+    found = roles.pop("output", None)
+    if found and not answers and not (models and loose(found) == "score"):  # which may be a rating
         answers[f"{name}_recorded"] = found
         models.insert(0, f"{name}_recorded")
     live = [model for model in models if model not in answers]

@@ -3,7 +3,8 @@
 import importlib
 import inspect
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +15,15 @@ from pydantic import Field
 from squer_assets.errors import InputError, redact, unknown
 from squer_assets.hashing import digest, file_digest
 from squer_assets.providers.base import Provider, Reply, Request, register_provider
+
+_imported: dict[tuple[str, ...], str] = {}  # for each `watch`, its hash when it was last imported
+
+
+def forget_packages(modules: Iterable[str]) -> None:
+    """The next import of any module in their packages reads its file again."""
+    packages = {name.partition(".")[0] for name in modules} - {"__main__", "squer_assets"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
 
 
 @register_provider
@@ -37,6 +47,12 @@ class Python(Provider):
     @cached_property
     def target(self) -> Callable[..., Any]:
         module_name, name = self.function.split(":")
+        if self.watch and _imported.get(tuple(self.watch)) != self.files_hash:
+            # Or old code would answer under the new hash, where it lies outside the project.
+            files = {os.path.normpath(path) for path in self._watched}
+            loaded = {key: getattr(m, "__dict__", {}) for key, m in list(sys.modules.items())}
+            forget_packages(key for key in loaded if loaded[key].get("__file__") in files)
+            _imported[tuple(self.watch)] = self.files_hash
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
@@ -56,16 +72,26 @@ class Python(Provider):
     @cached_property
     def files_hash(self) -> str:
         """The watched files. With nothing declared, all the code: an edit ends a resumable run."""
-        paths = [] if self.is_reusable else _project_code(self._root)
+        paths = self._watched if self.is_reusable else _project_code(self._root)
+        return digest({os.path.relpath(path, self._root): file_digest(path) for path in paths})
+
+    @cached_property
+    def _watched(self) -> list[Path]:
+        paths = []
         for pattern in self.watch:
             start = Path(Path(pattern).anchor or self._root)
-            matches = list(start.glob(pattern.lstrip("/")))
+            if (start / pattern).resolve() == self._root:
+                raise InputError(f"watch: {pattern!r} holds the lake. Name the code's folders.")
+            try:
+                matches = list(start.glob(pattern.lstrip("/")))
+            except ValueError as error:
+                raise InputError(f"watch: {pattern!r}: {error}") from None
             inside = [path for match in matches for path in (match, *match.rglob("*"))]
             files = [path for path in inside if path.is_file() and "__pycache__" not in path.parts]
             if not files:
                 raise InputError(f"watch: no file matches {pattern!r}")
             paths += files
-        return digest({os.path.relpath(path, self._root): file_digest(path) for path in paths})
+        return paths
 
     @property
     def endpoint(self) -> str:
