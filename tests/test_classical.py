@@ -299,3 +299,10 @@ def test_a_list_as_chat_models_write_it(output):
 def test_ids_and_labels_keep_their_own_marks():
     assert total(["[a], [b]", "Acme, Acme Inc."], ["b", "Acme Inc."], "mrr") == 0.5
     assert total(['["a/b", "c/d"]'], ['["a/b", "c/d"]'], "hierarchical_f1") == 1
+
+
+def test_what_stands_beside_a_list_does_not_replace_it():
+    assert total(["a, b\n\nWhy:\n- a covers it"], ["b"], "mrr") == 0.5
+    assert total(['{"a": true, "b": 0.9, "evidence": ["c"]}'], ["a, b"], "multilabel_f1") == 1
+    data = [{"contexts": ["faq.md"]}, {"contexts": ["Getting Started.md"]}]
+    assert total(["", ""], ["faq.md"] * 2, "mrr", {"data": data}) == 0.5

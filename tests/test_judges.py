@@ -297,6 +297,18 @@ def test_win_rates_against_different_opponents_are_not_compared(project, service
     assert "worse than v3" in project.cli("run", "--against", "baseline.json", status=1).stdout
 
 
+def test_a_win_rate_is_held_to_its_saved_one_while_the_opponent_keeps_its_name(project, service):
+    gates = [{"metric": "pairwise", "max_regression": 0.02}]
+    models = duel(project, service)
+    project.suite(models=["v2"], metrics=[{"pairwise": {"judge": "judge", "against": "v1"}}])
+    project.run()
+    project.cli("baseline", "save")
+    project.suite(gates=gates, system="Be brief.")
+    project.run(against=project.root / "baseline.json")
+    project.models(**models | {"v2": models["v1"]})
+    project.run(against=project.root / "baseline.json", status=1)
+
+
 def test_a_win_rate_goes_stale_with_its_opponent_and_a_rescore_asks_no_model(project, service):
     models = duel(project, service)
     project.models(**models | {"v1": models["v3"]})
@@ -337,6 +349,7 @@ def test_a_judge_sees_the_tool_calls_of_an_answer_without_text(project, service)
     sides = {name: {"provider": "recorded", "column": name} for name in "ab"}
     project.models(judge=service.model(), **sides)
     calls = {side: {"tool_calls": [{"name": name}]} for side, name in ["a+", "b-"]}
+    calls["b"] = [{"role": "assistant", "content": None, **calls["b"]}]
     metrics = ["quality", {"pairwise": {"judge": "judge"}}]
     project.suite([{"input": "q", **calls}], models=list(sides), metrics=metrics)
     project.run()
@@ -350,7 +363,7 @@ def test_a_rubrics_conditions_and_loops_see_the_values(project, service):
     project.cases([{"input": "q", "output": "x", **row}])
     prompt = """{% if refuse %}Refuse.{% endif %}{{ "Sums." if topic == "billing" }}
         {% for point in points %}{{ loop.index }}:{{ point }}{% endfor %}{{ output }}
-        {{ meta.KEY }}"""
+        {{ meta.KEY }}{{ reference | trim }}{{ context | truncate(9) }}"""
     project.write("metrics/quality.yaml", f"{RUBRIC}prompt: {json.dumps(prompt)}")
     assert "has no attribute 'KEY'" in project.refusal()
     project.write(

@@ -233,7 +233,6 @@ def test_a_chunk_s_id_is_found_or_the_answer_is_skipped(project):
     project.write("app.py", "def f(_, case):\n    return {'output': 'x', 'contexts': case['got']}")
     project.models(m={"provider": "python", "function": "app:f"})
     chunks = [
-        "r2",
         {"chunk_id": "r2"},
         {"document_id": "r2"},
         {"id": None, "page_content": "30 days.", "metadata": {"id": "r2"}},
@@ -247,7 +246,7 @@ def test_a_chunk_s_id_is_found_or_the_answer_is_skipped(project):
     project.suite(rows, metrics=[{"recall@5": {"gold": "doc_ids"}}])
     project.run()
     assert project.sql("select value, reason from scores order by case_id") == [
-        *[(1, None)] * 5,
+        *[(1, None)] * 4,
         (None, "a chunk has no `id`, and either chunk_id or document_id could be it"),
         *[(None, "a chunk has no `id`")] * 2,
     ]

@@ -329,6 +329,7 @@ def test_a_run_that_was_given_up_is_no_previous_run(served, service):
         served.models(**{name: service.model(model=model, version=name) for name in "ab"})
         result = served.run(max_calls=cap, status=status)
     assert "worse than the previous run by 1" in result.verdicts[1].gates[0].detail
+    assert served.one("select count(*) from regressions where is_current") == 2
 
 
 def test_a_saved_baseline_is_of_the_suites_version_and_models(project):

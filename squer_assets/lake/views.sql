@@ -103,10 +103,16 @@ where kind = 'classes';
 
 create view comparisons as
 with ordered as (
-    select *, lag(asked_at) over (
-        partition by suite, model, is_trial order by asked_at, committed_at
+    -- A run that lacks over a tenth is passed over, as the verdict passes it over.
+    select *, coalesce(
+        max(asked_at) filter (10 * (n_errors + n_judge_errors) <= n_answers + n_errors) over earlier,
+        max(asked_at) over earlier
     ) as previous_asked_at
     from runs
+    window earlier as (
+        partition by suite, model, is_trial order by asked_at, committed_at
+        rows between unbounded preceding and 1 preceding
+    )
 ),
 stored as (
     select c.*, r.is_latest, r.is_current,

@@ -123,7 +123,9 @@ class MultilabelF1(ByClass):
 
     @staticmethod
     def _labels(given: Any, threshold: float | dict[str, float]) -> set[str]:
-        if isinstance(given, dict):  # {"labels": [...]}
+        if isinstance(given, dict) and isinstance(given.get("labels"), list):
+            given = given["labels"]
+        if isinstance(given, dict) and not any(isinstance(v, int | float) for v in given.values()):
             given = next((value for value in given.values() if isinstance(value, list)), given)
         if not isinstance(given, dict):
             return {label_of(value_text(label)) for label in given}

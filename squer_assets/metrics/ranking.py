@@ -24,7 +24,9 @@ def parsed_list(value: Any, separators: str = r"[,;\n]") -> Any:
         return value if isinstance(value, list | tuple | dict) else [value]
     if fenced := re.findall(r"^ *```[^\n`]*\n(.*?)```", value, re.DOTALL | re.MULTILINE):
         value = fenced[-1]
-    value = "\n".join(_LISTED.findall(value)) or _LEAD_IN.sub("", value)
+    value = _LEAD_IN.sub("", value).strip()
+    is_listed = _LISTED.match(value)  # and then what follows the list is talk
+    value = "\n".join(_LISTED.findall(value)) if is_listed else _LISTED.sub(r"\1", value)
     if value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -102,16 +104,16 @@ class Ranking(Metric):
         return dict.fromkeys(ids, 1)
 
     @cached_property
-    def _ids_have_spaces(self) -> bool:
-        cells = self._corpus.filled(self.gold)
-        return any(" " in str(id_) for cell in cells for id_ in self._grades(cell))
+    def _gold_ids(self) -> set[str]:
+        return {str(id_) for cell in self._corpus.filled(self.gold) for id_ in self._grades(cell)}
 
     def unreadable(self, batch: Batch) -> dict[int, str]:
-        faults = {}
-        for row, data in enumerate(batch.data):
-            for chunk in (_retrieved(data) or [])[: self.k]:
-                is_text = isinstance(chunk, str) and " " in chunk and not self._ids_have_spaces
-                if is_text or _id(chunk, self.gold) is None:
+        faults, retrieved = {}, [_retrieved(data) or [] for data in batch.data]
+        texts = {chunk for own in retrieved for chunk in own if isinstance(chunk, str)}
+        are_passages = any(" " in text for text in texts) and not texts & self._gold_ids
+        for row, own in enumerate(retrieved):
+            for chunk in own[: self.k]:
+                if (are_passages and isinstance(chunk, str)) or _id(chunk, self.gold) is None:
                     faults[row] = _no_id(chunk, self.gold)
         return faults
 

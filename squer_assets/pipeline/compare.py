@@ -56,7 +56,7 @@ def mismatched(new: Run, old: Run | SavedRun) -> list[str]:
 def _other_opponents(new: Run, old: Run | SavedRun) -> list[str]:
     """The win rates that are against different opponents. These are never compared either."""
     are_rivals = isinstance(old, Run) and old.version == new.version and old.model != new.model
-    key = "run_id" if are_rivals else "settings"
+    key = "run_id" if are_rivals else "model"  # over time, it is the rate against a name
     ours, theirs = (
         {name: m["opponent"][key] for name, m in run.manifest["metrics"].items() if "opponent" in m}
         for run in (new, old)

@@ -80,7 +80,7 @@ def _regression(gate: Gate, comparison: Comparison | None) -> tuple[bool, str]:
         opponent = comparison.new.manifest["metrics"][gate.metric]["opponent"]["model"]
         if opponent == comparison.new.model:
             return True, "the others are judged against it"
-        return False, f"{against} was not judged against today's {opponent}"
+        return False, f"{against} was not judged against {opponent} as it is now"
     if not own:
         return False, f"it has no scores to compare with {against}"
     if fault := next(_faults(gate, comparison, rows, own, against), None):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from squer_assets.hashing import digest
 from squer_assets.metrics import Metric
 from squer_assets.metrics.rubric import Pairwise
 from squer_assets.pipeline.attempts import Attempt, last_attempt
@@ -46,7 +45,4 @@ def opponent_facts(subject: Subject, attempt: Attempt, metric: Metric) -> dict[s
         return {}
     other = opponent_of(subject, metric)
     side, answers = (other, subject.judged_against[other.model]) if other else (subject, attempt)
-    settings = digest(
-        [side.origin[n] for n in ("model_fingerprint", "model_version", "prompt_hash")]
-    )
-    return {"opponent": {"model": side.model, "run_id": answers.run_id, "settings": settings}}
+    return {"opponent": {"model": side.model, "run_id": answers.run_id}}

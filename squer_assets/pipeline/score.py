@@ -21,13 +21,9 @@ from squer_assets.project.cells import decode
 
 # The row of an answer that is missing has the status too, but no model version.
 JUDGE_ERROR = (pl.col("status") == "error") & pl.col("model_version").is_not_null()
-# What a judge reads of an answer: its text, or without any, its tool calls.
-_SHOWN = pl.coalesce(
-    pl.when(pl.col("output").str.strip_chars() == "")
-    .then("data")
-    .str.json_path_match("$.tool_calls"),
-    "output",
-)
+# What a judge reads of an answer: its text, or without any, its tool calls or trace.
+_DATA = pl.when(pl.col("output").str.strip_chars() == "").then("data").str
+_SHOWN = pl.coalesce(*map(_DATA.json_path_match, ("$.tool_calls", "$.messages")), "output")
 
 
 def score_parts(subject: Subject, attempt: Attempt) -> dict[str, str]:

@@ -46,13 +46,15 @@ def _gates_of(spec: SuiteSpec, model: str, gating: Gating) -> Iterator[tuple[int
     meet their levels. It is still held to its own saved or previous run.
     """
     has_rivals = len(spec.models) > 1
+    duels = (entry.get("pairwise") or {} for entry in spec.metrics if isinstance(entry, dict))
+    is_yardstick = model not in spec.models and any(d.get("against") == model for d in duels)
     for index, gate in enumerate(spec.gates if gating.is_on else []):
         source = gating.file or gate.against
         if gate.kind == "max_regression":
             is_exempt = has_rivals and source == "baseline" and model == spec.baseline_model
         else:
             is_exempt = has_rivals and model == spec.baseline
-        if model in gate.models if gate.models else not is_exempt:
+        if model in gate.models if gate.models else not (is_exempt or is_yardstick):
             yield index, gate, source
 
 

@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 from squer_assets.errors import InputError
 from squer_assets.files import write_text
 from squer_assets.hashing import digest
-from squer_assets.metrics.judged import fenced
-from squer_assets.metrics.rubric import DEFAULT_CRITERIA, Rubric
+from squer_assets.metrics.rubric import DEFAULT_CRITERIA, Rubric, written
 from squer_assets.names import check_name, composed
 from squer_assets.project.prompt import compile_template
 from squer_assets.project.suite import Version
@@ -55,7 +54,7 @@ class RubricFile:
         members: dict[str, Any] = {"name": self.name, "version": spec.version, "bounds": spec.scale}
         if spec.prompt:
             with self.file.at("prompt"):
-                render, variables = compile_template(spec.prompt, fenced)
+                render, variables = compile_template(spec.prompt, written)
                 if "output" not in variables:
                     raise InputError("the prompt must show the judge {{ output }}")
             members["template"] = spec.prompt, render

@@ -86,8 +86,7 @@ def bounded_template(
 
     def wrapping(value: Any, name: str) -> str:
         assert wrap
-        value = str(value) if isinstance(value, Undefined) else value  # which raises
-        return "" if value is None else wrap(name, value)
+        return wrap(name, str(value) if isinstance(value, Undefined) else value)  # which raises
 
     jinja = _Sandbox(undefined=StrictUndefined, finalize=show)
     jinja.filters.update(_counted=_counted, _sized=_sized, _wrap=wrapping)

@@ -155,9 +155,9 @@ def _with_messages(value: Any) -> Any:
         return value
     turns = list(map(_dumped, listed))
     if not is_wrapped:
-        is_chat = all(isinstance(turn, Mapping) and "role" in turn for turn in turns)
+        is_chat = all(isinstance(turn, Mapping) and "role" in turn for turn in listed)
         return {"messages": turns} if is_chat or are_turns(turns) else value
-    if are_turns(turns) and all("type" in turn for turn in turns):
+    if are_turns(turns) and all(turn.get("type") not in (None, "function") for turn in turns):
         return {name: value[name] for name in value if name != "output"} | {"messages": turns}
     return value
 
