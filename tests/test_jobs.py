@@ -35,7 +35,7 @@ def test_choosing_between_two_models_and_gating_in_ci(project, service, tmp_path
     assert "BETTER: openai:gpt-5.5" in project.cli(*command("run --budget")).stdout
     suite = project.root / "datasets/tickets.yaml"
     suite.write_text(suite.read_text() + re.findall(r"```yaml\n(.*?)```", README, re.DOTALL)[0])
-    assert "120 calls" in project.cli(*command("baseline save")).stdout
+    assert "120 answers" in project.cli(*command("baseline save")).stdout
 
     bare = shutil.ignore_patterns("lakehouse")
     runner = Workspace(shutil.copytree(project.root, tmp_path / "runner", ignore=bare))
