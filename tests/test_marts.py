@@ -1,6 +1,5 @@
 """The starter's marts, against values worked out by hand."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -110,32 +109,16 @@ def test_a_comparison_outlasts_a_revision_of_either_run(project):
 
 def test_a_score_that_is_neither_good_nor_bad_makes_no_flip_and_no_hard_case(project):
     project.models(**{m: {"provider": "recorded", "column": m} for m in ("old", "new")})
-    project.write(
-        "metrics/mine.py",
-        """from squer_assets import Metric, register_metric
-@register_metric
-class Said(Metric):
-    name, ranks_cases = "said", False
-    def compute(self, batch):
-        return [float(output) for output in batch.outputs]
-""",
-    )
     rows = [
         {"id": i, "label": i % 2, "old": 1 if i == 0 else i % 2, "new": i % 2} for i in range(8)
     ]
-    metrics = ["accuracy", "brier", "ece", "pr_auc", {"roc_auc": {"name": "area"}}, "said"]
+    metrics = ["accuracy", "brier", "ece", "pr_auc", {"roc_auc": {"name": "area"}}]
     project.suite(rows, models=["old", "new"], metrics=metrics)
     project.run()
     flips = "select metric, case_id, flip from flipped_cases"
     mended = [(metric, "0", "fixed") for metric in metrics[:3]]
     assert project.sql(flips) == mended
     assert project.sql("from hard_cases") == []
-    for path in project.root.glob("lakehouse/runs/*/*/manifest-*.json"):  # as 0.1 wrote them
-        manifest = json.loads(path.read_text())
-        for entry in manifest["metrics"].values():
-            del entry["ranks_cases"]
-        path.write_text(json.dumps(manifest))
-    assert project.sql(f"{flips} where metric <> 'said'") == mended
 
 
 def test_a_case_is_edited_by_the_columns_that_were_read_and_by_no_other(project):

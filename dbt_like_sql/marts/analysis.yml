@@ -1,7 +1,4 @@
 models:
-  - name: stg_case_metrics
-    description: A row for each run and metric whose value for a case is good or bad, with the columns that make up a case.
-
   - name: regressions
     description: A row for each metric and slice on which a run is significantly worse than another.
     tests:

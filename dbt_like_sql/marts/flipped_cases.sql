@@ -1,10 +1,9 @@
 with pairs as (
-    select distinct suite, model, kind, baseline_model, metric, direction, run_id, baseline_run_id,
-        n_edited, case_columns
+    select distinct suite, model, kind, baseline_model, metric, direction, run_id, baseline_run_id
     from {{ ref('comparisons') }}
-    join (select * exclude (run_id), run_id as baseline_run_id from {{ ref('stg_case_metrics') }})
-        using (suite, baseline_run_id, metric)
-    where is_current and slice = 'all' and kind <> 'file'
+    -- Where a metric is an area under a curve, a case's value is neither good nor bad.
+    anti join {{ ref('pr_curves') }} using (suite, run_id, metric)
+    where is_current and slice = 'all' and kind <> 'file' and not contains(metric, '.')
 ),
 
 sides as (
@@ -15,7 +14,7 @@ sides as (
 flips as (
     select
         sides.suite, sides.model, kind, baseline_model, sides.metric, direction,
-        sides.run_id, baseline_run_id, n_edited, case_columns, case_id,
+        sides.run_id, baseline_run_id, case_id,
         avg(scores.value) filter (is_new) as value,
         avg(scores.value) filter (not is_new) as baseline_value,
         any_value(dataset_version) filter (is_new) as dataset_version,
@@ -30,41 +29,28 @@ flips as (
     group by all
 ),
 
-asked as (
-    select
-        * replace (
-            unnest([dataset_version, old_version]) as dataset_version,
-            unnest([dataset_hash, old_hash]) as dataset_hash
-        ),
-        unnest([true, false]) as is_new
-    from flips
-    where (value, baseline_value) in ((0, 1), (1, 0))
+-- An edited case is another question, so its score did not flip. 0.1 stored no `edited_cases`.
+contents as (
+    select suite, dataset_version, dataset_hash, case_id, hash(input, reference, context) as content
+    from {{ ref('cases') }}
 ),
 
--- The values in `fields` that were read. A name may be spelt otherwise, or lead into a column.
--- A subquery here would keep a filter on `suite` from reaching the files.
-contents as (
-    select *, case when n_edited > 0 then list_transform(case_columns, lambda name: list_filter(
-        list_transform(json_keys(fields), lambda key, place: case when starts_with(
-            regexp_replace(lower(nfc_normalize(name)), '[\s_-]', '', 'g') || '.',
-            regexp_replace(lower(nfc_normalize(key)), '[\s_-]', '', 'g') || '.'
-        ) then json_extract(
-            json_extract(fields, '$.*')[place],
-            array_to_string([''] || split(name, '.')[len(split(key, '.')) + 1:], '/')
-        ) end),
-        lambda cell: cell <> 'null'
-    )) end as cells
-    from asked
-    join {{ ref('cases') }} using (suite, dataset_version, dataset_hash, case_id)
+unedited as (
+    select flips.*
+    from flips
+    anti join {{ ref('edited_cases') }} using (suite, run_id, baseline_run_id, case_id)
+    join contents as now using (suite, dataset_version, dataset_hash, case_id)
+    join contents as was
+        on was.suite = flips.suite and was.dataset_version = flips.old_version
+        and was.dataset_hash = flips.old_hash and was.case_id = flips.case_id
+        and was.content = now.content
+    where (value, baseline_value) in ((0, 1), (1, 0))
 )
 
 select
     suite, dataset_version, model, kind, baseline_model, metric, case_id,
     case when (value = 1) = (direction = 'higher') then 'fixed' else 'broke' end as flip,
-    baseline_value, value, input, reference, run_id, baseline_run_id
-from contents
--- An edited case is another question, so its score did not flip.
-qualify is_new and count(*) over (
-    partition by suite, run_id, baseline_run_id, metric, case_id, hash(input, reference, context, cells)
-) = 2
+    baseline_value, value, cases.input, cases.reference, run_id, baseline_run_id
+from unedited
+join {{ ref('cases') }} as cases using (suite, dataset_version, dataset_hash, case_id)
 order by suite, model, kind, metric, case_id

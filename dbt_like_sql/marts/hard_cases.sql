@@ -12,10 +12,12 @@ scored as (
         count(distinct run_id) as n_models,
         max(scores.value) as best
     from newest
-    join {{ ref('stg_case_metrics') }} using (suite, run_id)
-    join {{ ref('slices') }} as totals using (run_id, metric)
-    join {{ ref('scores') }} as scores using (run_id, metric)
+    join {{ ref('slices') }} as totals using (suite, run_id)
+    join {{ ref('scores') }} as scores using (suite, run_id, metric)
+    -- Where a metric is an area under a curve, a case's value is neither good nor bad.
+    anti join {{ ref('pr_curves') }} using (suite, run_id, metric)
     where totals.slice = 'all' and totals.direction = 'higher' and scores.status = 'ok'
+        and not contains(metric, '.')
     group by all
 ),
 

@@ -106,7 +106,6 @@ def connect(project: Path | str = ".") -> duckdb.DuckDBPyConnection:
         sweep(lake, time.time() - GRACE_SECONDS)  # listing retired files slows each query
     generation = current_generation(lake)
     sources = {table: _source(lake, table, generation) for table in TABLES}
-    sources["manifests"] = _literal(f"{glob.escape(str(lake))}/runs/*/*/manifest-*.json")
     views = Path(__file__).with_name("views.sql").read_text().format(table="{table}", **sources)
     models = SqlModels(root)
     signature = digest(views, models.sources, models.problems)

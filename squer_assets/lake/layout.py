@@ -53,6 +53,7 @@ TABLES = {
         p_adjusted:float verdict slices_part checked_at:time"""),
     "online": _columns("""part suite model metric direction period:time n:float value:float
         sd:float is_rate:bool imported_at:time"""),
+    "edited_cases": _columns("part suite run_id baseline_run_id case_id"),
     # Not a view: the events behind `online`, by which a later file's are told to be new.
     "online_events": _columns("part suite model metric period:time values:floats imported_at:time"),
     # Not a view: which stored answers and judges' replies belong to a case, for a purge to find.

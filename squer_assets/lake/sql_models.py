@@ -12,13 +12,13 @@ from squer_assets.yamlfile import label, reading
 
 LAKE_VIEWS = (
     "runs",
-    "run_manifests",
     "cases",
     "outputs",
     "scores",
     "scores_history",
     "slices",
     "comparisons",
+    "edited_cases",
     "drift",
     "online_results",
     "tombstones",

@@ -19,15 +19,6 @@ select
     ) = 1 as is_current
 from newest;
 
-create view run_manifests as
-select run_id, suite, model, content::json as manifest
-from (
-    -- So that a filter on `suite` spares the other suites' files.
-    select split(filename, '/')[-3] as suite, array_to_string(split(filename, '/')[-4:], '/') as manifest_path, content
-    from read_text({manifests})
-)
-join runs using (suite, manifest_path);
-
 create view cases as
 with shown as materialized (
     select arg_max(cases_part, created_at) as part
@@ -135,6 +126,9 @@ from stored
 qualify rank() over (
     partition by suite, kind, run_id, baseline_run_id order by is_unrevised desc, compared_at desc
 ) = 1;
+
+create view edited_cases as
+select distinct suite, run_id, baseline_run_id, case_id from {edited_cases};
 
 create view steps as
 with turns as (

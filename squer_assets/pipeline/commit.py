@@ -101,7 +101,6 @@ def _new_revision(subject: Subject, attempt: Attempt, revision: int, slices: str
         "model_settings": _public(subject.origin["model_settings"]),
         "metrics": {
             name: {"metric": metric.name, "version": metric.full_version}
-            | {"ranks_cases": metric.ranks_cases}
             | {"settings": _public(metric.model_dump(mode="json", by_alias=True)), **metric.facts()}
             | opponent_facts(subject, attempt, metric)
             for name, metric in subject.metrics.items()

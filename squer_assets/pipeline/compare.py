@@ -82,7 +82,7 @@ def compare(kind: str, new: Run, old: Run | SavedRun, *, keep: bool = True) -> C
     if lake.has("comparisons", suite, part):
         rows = lake.rows("comparisons", suite, [part])
         return Comparison(kind, new, old, rows, {name: rows[0][name] for name in COUNTS})
-    shared, counts = shared_cases(new, old)
+    shared, edited, counts = shared_cases(new, old)
     facts = {
         "kind": kind,
         "run_id": new.commit["run_id"],
@@ -96,19 +96,25 @@ def compare(kind: str, new: Run, old: Run | SavedRun, *, keep: bool = True) -> C
     }
     rows = [{**facts, **row} for row in _rows(new, old, shared)]
     if keep and rows:
+        if len(edited):
+            pair = {name: facts[name] for name in ("run_id", "baseline_run_id")}
+            lake.write("edited_cases", suite, part, edited.lazy(), **pair)
         lake.write("comparisons", suite, part, rows, compared_at=datetime.now(UTC))
     return Comparison(kind, new, old, rows, counts)
 
 
-def shared_cases(new: Run, old: Run | SavedRun) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The ids and rows of the new run's cases that the old one had unchanged, and the counts."""
+def shared_cases(
+    new: Run, old: Run | SavedRun
+) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, int]]:
+    """The ids and rows of the cases that both had unchanged, the edited ones, and the counts."""
     shared = new.eval_set.cases.ids.to_frame().with_row_index("row")
     if new.commit["dataset_hash"] == old.commit["dataset_hash"]:
-        return shared, dict(zip(COUNTS, (len(shared), 0, 0, 0), strict=True))
+        return shared, shared.clear(), dict(zip(COUNTS, (len(shared), 0, 0, 0), strict=True))
     ours, theirs = (run.contents(old.manifest["case_columns"]) for run in (new, old))
     both, same = (ours.join(theirs, on=on, how="semi") for on in (["case_id"], ours.columns))
     sizes = (len(same), len(ours) - len(both), len(theirs) - len(both), len(both) - len(same))
-    return shared.join(same, on="case_id", how="semi"), dict(zip(COUNTS, sizes, strict=True))
+    edited = both.join(same, on="case_id", how="anti").select("case_id")
+    return shared.join(same, "case_id", "semi"), edited, dict(zip(COUNTS, sizes, strict=True))
 
 
 def _rows(new: Run, old: Run | SavedRun, shared: pl.DataFrame) -> list[Row]:
