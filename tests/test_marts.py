@@ -177,3 +177,10 @@ def test_the_readmes_monthly_query_follows_a_revert(project):
         answer(project, m=right)
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     assert project.sql(readme.split("```sql")[1].split("```")[0])[-1][-1] == 0.5
+
+
+def test_no_view_calls_if_which_duckdb_1_cannot_read_back(project):
+    calling = r"""regexp_matches(sql, '(?i)\bif"?\(')"""
+    assert (
+        project.sql(f"select view_name from duckdb_views() where not internal and {calling}") == []
+    )

@@ -1,6 +1,7 @@
 -- The test of coverage counts towards the whole set's verdict, where the clearest change wins.
 with tests as (
-    select suite, run_id, metric, if(slice = '(coverage)', 'all', slice) as slice, slice_value,
+    select suite, run_id, metric, slice_value,
+        case slice when '(coverage)' then 'all' else slice end as slice,
         max(reference_value) filter (slice <> '(coverage)') as reference_value,
         max(reference_value) filter (slice = '(coverage)') as reference_coverage,
         first(verdict order by verdict = 'steady', p_adjusted) as verdict

@@ -139,7 +139,10 @@ with turns as (
 items as (
     select *, unnest(listed) as item, generate_subscripts(listed, 1) as place
     from (
-        select *, if(is_listed, message -> '$.tool_calls[*]', [message] || (message -> '$.content[*]') || (message -> '$.parts[*]')) as listed
+        select *, case
+            when is_listed then message -> '$.tool_calls[*]'
+            else [message] || (message -> '$.content[*]') || (message -> '$.parts[*]')
+        end as listed
         from (select *, json_array_length(message, '$.tool_calls') > 0 as is_listed from turns)
     )
 ),
