@@ -1,6 +1,7 @@
 """An HTTP server on loopback whose replies a test scripts. By default it echoes."""
 
 import json
+import re
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,6 +39,11 @@ def failure(status, code="error", message="It failed.", **headers):
 
 def echo(seen, **options):
     return completion(seen.prompt.rpartition("ANSWER:")[2].strip(), **options)
+
+
+def fence(seen, name):
+    first = next(turn["content"] for turn in seen.body["messages"] if turn["role"] == "user")
+    return re.search(rf"<({name}-\w+)>\n(.*)\n</\1>", first, re.DOTALL)[2]
 
 
 class Handler(BaseHTTPRequestHandler):

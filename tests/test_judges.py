@@ -1,18 +1,13 @@
-"""Rubrics, pairwise judging and written references, with judges on loopback."""
+"""Asking a judge on loopback, and the rubrics that it scores by."""
 
 import json
 import re
 
 import pytest
-from fake_service import completion, echo, failure
+from fake_service import completion, failure, fence
 from helpers import numbered
 
 RUBRIC = "version: 1.0.0\njudge: judge\nscale: [1, 5]\ncriteria: {score: Is right.}\n"
-
-
-def fence(seen, name):
-    first = next(turn["content"] for turn in seen.body["messages"] if turn["role"] == "user")
-    return re.search(rf"<({name}-\w+)>\n(.*)\n</\1>", first, re.DOTALL)[2]
 
 
 def judged(project, service, outputs, reply, **entry):
@@ -142,113 +137,6 @@ def test_an_edited_rubric_needs_a_bump_and_the_sensor_then_scores_again(project,
     assert project.sql(history) == [("1.0.0", 4, True), ("1.1.0", 2, False)]
 
 
-def test_references_are_written_once_with_their_lineage(project, service):
-    service.reply = lambda seen: echo(seen, model=f"{seen.body['model']}-1")
-    project.models(m=service.model(), large=service.model(model="large"))
-    rows = [
-        {"input": "ANSWER: a", "reference": "own"},
-        {"input": "ANSWER: b"},
-        {"input": "ANSWER: c"},
-    ]
-    project.suite(rows, reference_model="large")
-    assert [(row["role"], row["calls"]) for row in project.json("plan")] == [
-        ("references", 2),
-        ("answers", 3),
-    ]
-    assert project.run().table["value"].item() == pytest.approx(2 / 3)
-    written = "select reference, fields->>'reference_model' from cases order by 1"
-    assert project.sql(written) == [("b", "large-1"), ("c", "large-1"), ("own", None)]
-    service.take()
-    project.models(m=service.model(), large=service.model(model="larger"))
-    project.cases([*rows, {"input": "ANSWER: d"}])
-    project.cli("bump", "qa")
-    project.run()
-    project.run()
-    assert sorted(seen.body["model"] for seen in service.requests) == ["larger", "m"]
-    assert project.one("select count(*) from runs") == 2
-
-
-@pytest.mark.parametrize(
-    ("name", "agreement", "consistent"), [("GPT-4", 0.955, 95), ("ChatGPT", 0.815, 71)]
-)
-@pytest.mark.large
-def test_published_pairwise_agreement(project, service, shared, name, agreement, consistent):
-    source = shared / f"data/llmbar/natural/{name}/result.json"
-    replies = {}
-    for row in json.loads(source.read_text()):
-        for swap, pair in {
-            "False": ("output_1", "output_2"),
-            "True": ("output_2", "output_1"),
-        }.items():
-            asked = (row["input"], *(row[side] for side in pair))
-            replies[asked] = row["results"][0][f"swap = {swap}"]["completion"][0]
-    service.reply = lambda seen: completion(
-        replies[tuple(fence(seen, n) for n in ("input", "output_A", "output_B"))]
-    )
-    sides = {f"side_{i}": {"provider": "recorded", "column": f"output_{i}"} for i in (1, 2)}
-    project.models(judge=service.model(), **sides)
-    project.suite(cases=str(source), models=list(sides), metrics=[{"pairwise": {"judge": "judge"}}])
-    project.cli("run", "--model", "side_2")
-    assert not any("side_" in str(seen.body) for seen in service.requests)
-    query = """select avg(if(reference = '2', value, 1 - value))
-        from scores join cases using (case_id) where (model, metric) = ('side_2', 'pairwise')"""
-    assert project.one(query) == pytest.approx(agreement)
-    assert (
-        project.one("select sum(value) from scores where metric = 'pairwise.consistent'")
-        == consistent
-    )
-    rate, low, high = project.one(
-        """select value, ci_low, ci_high from leaderboard
-        where (model, metric) = ('side_2', 'pairwise')"""
-    )
-    assert low < rate < high
-    assert project.one("select delta from comparisons where slice = 'all'") == pytest.approx(
-        rate - 0.5
-    )
-
-
-def test_rag_reports_retrieval_and_answer_apart(project, service):
-    def reply(seen):
-        task = seen.body["messages"][0]["content"]
-        if '"claims"' in task:
-            return completion(json.dumps({"claims": fence(seen, "output").split()}))
-        if "numbered claim" in task:
-            claims = re.findall(r"<claim_\d+-\w+>\n(.*)", seen.body["messages"][1]["content"])
-            found = [claim in fence(seen, "context") for claim in claims]
-            return completion(json.dumps({"verdicts": found[:1] if len(found) == 4 else found}))
-        return completion('{"verdicts": [true, false], "score": 4}')
-
-    service.reply = reply
-    project.write(
-        "app.py",
-        "def f(messages, case):\n"
-        "    chunks = [{'id': 'k1', 'text': 'sky'}, {'id': 'k2', 'text': 'sea'}]\n"
-        "    return {'output': case['input'], 'contexts': chunks}",
-    )
-    project.models(m={"provider": "python", "function": "app:f"}, judge=service.model())
-    metrics = [
-        {name: {"judge": "judge"}}
-        for name in ("faithfulness", "context_precision", "answer_relevance")
-    ]
-    rows = [
-        {"id": i, "input": text, "chunks": ["k2", "k9"]}
-        for i, text in enumerate(["sky moon", "sky a b c"])
-    ]
-    project.suite(rows, metrics=[{"recall@2": {"gold": "chunks"}}, *metrics])
-    project.run(status=3)
-    assert project.totals() == {
-        "recall@2": 0.5,
-        "faithfulness": 0.5,
-        "context_precision": 0.5,
-        "answer_relevance": 0.75,
-    }
-    first, second = project.sql(
-        "select status, reason from scores where metric = 'faithfulness' order by case_id"
-    )
-    assert first == ("ok", "unsupported: moon")
-    assert (second[0], "exactly 4 verdicts" in second[1]) == ("error", True)
-
-
 def test_answers_that_a_judge_always_rejects_do_not_stop_a_retry(project, service, monkeypatch):
     monkeypatch.setattr("squer_assets.pipeline.score.BATCH", 60)
     judged(project, service, [f"{'long' if i < 30 else 'short'} {i}" for i in range(70)], str)
@@ -267,80 +155,6 @@ def test_answers_that_a_judge_always_rejects_do_not_stop_a_retry(project, servic
     assert project.one(scored) == 30
     project.run(status=3)
     assert project.one(scored) == 40
-
-
-def duel(project, service, **suite):
-    """Models v1 to v3, where the judge prefers the higher number."""
-
-    def reply(seen):
-        if seen.body["model"] != "judge":
-            return completion(seen.body["model"])
-        return completion("A" if fence(seen, "output_A") > fence(seen, "output_B") else "B")
-
-    service.reply = reply
-    models = {name: service.model(model=name) for name in ("v1", "v2", "v3", "judge")}
-    project.models(**models)
-    project.suite(numbered(12), models=["v1", "v2"], metrics=[{"pairwise": {"judge": "judge"}}])
-    project.suite(**suite)
-    project.run()
-    return models
-
-
-def test_win_rates_against_different_opponents_are_not_compared(project, service):
-    duel(project, service, gates=[{"metric": "pairwise", "max_regression": 0.02}])
-    project.cli("baseline", "save")
-    project.suite(models=["v2", "v3"])
-    printed = project.cli("run", "--against", "baseline.json").stdout
-    assert "WORSE" not in printed
-    assert "its opponent has changed" in printed
-    project.suite(models=["v3", "v1"])
-    assert "worse than v3" in project.cli("run", "--against", "baseline.json", status=1).stdout
-
-
-def test_a_win_rate_is_held_to_its_saved_one_while_the_opponent_keeps_its_name(project, service):
-    gates = [{"metric": "pairwise", "max_regression": 0.02}]
-    models = duel(project, service)
-    project.suite(models=["v2"], metrics=[{"pairwise": {"judge": "judge", "against": "v1"}}])
-    project.run()
-    project.cli("baseline", "save")
-    project.suite(gates=gates, system="Be brief.")
-    project.run(against=project.root / "baseline.json")
-    project.models(**models | {"v2": models["v1"]})
-    project.run(against=project.root / "baseline.json", status=1)
-
-
-def test_a_win_rate_goes_stale_with_its_opponent_and_a_rescore_asks_no_model(project, service):
-    models = duel(project, service)
-    project.models(**models | {"v1": models["v3"]})
-    old = project.one("select run_id from runs where model = 'v2'")
-    service.take()
-    assert "needs answers of v1" in project.cli("rescore", old, status=2).stderr
-    assert service.requests == []
-    project.run(models="v1")
-    printed = project.cli("diff").stdout
-    assert "BETTER" not in printed
-    assert "`squer run` judges it again" in printed
-    project.run()
-    assert (
-        project.one("select value from leaderboard where (model, metric) = ('v2', 'pairwise')") == 0
-    )
-
-
-def test_an_opponents_failing_case_is_tried_once_for_all_its_rivals(project, service):
-    service.reply = lambda _: completion("tie")
-    project.write(
-        "app.py",
-        "def f(messages, case, me):\n"
-        "    assert (me, case['id']) != ('a', 'c1'), 'boom'\n"
-        "    return me\n",
-    )
-    own = {me: {"provider": "python", "function": "app:f", "params": {"me": me}} for me in "abc"}
-    project.models(judge=service.model(), **own)
-    project.suite(numbered(3), models=list(own), metrics=[{"pairwise": {"judge": "judge"}}])
-    for _ in range(2):
-        result = project.run(status=3)
-        assert [outcome.report is not None for outcome in result.outcomes] == [True] * 3
-    assert project.one("select count(*) from runs where model = 'a'") == 1
 
 
 def test_a_judge_sees_the_tool_calls_of_an_answer_without_text(project, service):
@@ -374,12 +188,3 @@ def test_a_rubrics_conditions_and_loops_see_the_values(project, service):
     assert re.sub(r"\s|-\w{8}", "", seen.prompt) == (
         "Sums.1:<point>greets</point>2:<point>cites</point><output>x</output><meta>de</meta>"
     )
-
-
-def test_a_plan_counts_the_judging_of_chunks_that_come_with_the_answers(project, service):
-    project.write("app.py", "def f(messages, case): return {'output': 'x', 'contexts': ['y']}")
-    project.models(m={"provider": "python", "function": "app:f"}, judge=service.model())
-    metrics = [{name: {"judge": "judge"}} for name in ("faithfulness", "pairwise")]
-    project.suite(numbered(5), metrics=metrics)
-    lines = [(row["calls"], row["reused"]) for row in project.json("plan")]
-    assert lines == [(5, 0), (10, 0), (0, 0)]

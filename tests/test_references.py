@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from fake_service import completion, echo
 
 from squer_assets.hashing import digest
@@ -137,3 +138,29 @@ def test_a_function_sees_the_cases_of_old_lines_as_its_stored_answers_did(projec
     project.write("writer.py", "def answer(messages, case): return case['reference_model']")
     as_version_0_1_wrote(project, ("de", "Hi", "old"))
     assert project.json("run")[0]["value"] == 1
+
+
+def test_references_are_written_once_with_their_lineage(project, service):
+    service.reply = lambda seen: echo(seen, model=f"{seen.body['model']}-1")
+    project.models(m=service.model(), large=service.model(model="large"))
+    rows = [
+        {"input": "ANSWER: a", "reference": "own"},
+        {"input": "ANSWER: b"},
+        {"input": "ANSWER: c"},
+    ]
+    project.suite(rows, reference_model="large")
+    assert [(row["role"], row["calls"]) for row in project.json("plan")] == [
+        ("references", 2),
+        ("answers", 3),
+    ]
+    assert project.run().table["value"].item() == pytest.approx(2 / 3)
+    written = "select reference, fields->>'reference_model' from cases order by 1"
+    assert project.sql(written) == [("b", "large-1"), ("c", "large-1"), ("own", None)]
+    service.take()
+    project.models(m=service.model(), large=service.model(model="larger"))
+    project.cases([*rows, {"input": "ANSWER: d"}])
+    project.cli("bump", "qa")
+    project.run()
+    project.run()
+    assert sorted(seen.body["model"] for seen in service.requests) == ["larger", "m"]
+    assert project.one("select count(*) from runs") == 2
