@@ -74,6 +74,25 @@ def are_turns(value: Any) -> bool:
     )
 
 
+def with_messages(value: Any) -> Any:
+    """A trace that stands alone, or as the `output` of the Responses API, under `messages`."""
+    is_wrapped = isinstance(value, Mapping) and "messages" not in value
+    listed = value.get("output") if is_wrapped else value
+    if not (isinstance(listed, list) and listed):
+        return value
+    turns = list(map(dumped, listed))
+    if not is_wrapped:
+        is_chat = all(isinstance(turn, Mapping) and "role" in turn for turn in listed)
+        return {"messages": turns} if is_chat or are_turns(turns) else value
+    if are_turns(turns) and all(turn.get("type") not in (None, "function") for turn in turns):
+        return {name: value[name] for name in value if name != "output"} | {"messages": turns}
+    return value
+
+
+def dumped(message: Any) -> Any:
+    return message.model_dump() if hasattr(message, "model_dump") else message
+
+
 def own_turns(turns: list[Turn], given: Any) -> list[Turn]:
     """Without the opening turns that repeat the conversation `given`, or the end of it."""
     if not are_turns(given):

@@ -23,6 +23,7 @@ from squer_assets.metrics.patterns import find_all, paced
 from squer_assets.names import check_name
 
 BATCH = 5_000
+LACKS = "the case has no "
 SCORED = pl.Schema(
     {
         "row": pl.UInt32(),
@@ -87,7 +88,7 @@ def evaluate(name: str, metric: Metric, batch: Batch) -> tuple[pl.DataFrame, Tab
     lacking = metric.unreadable(batch)
     for column in metric.columns():
         values = batch.references if column == "reference" else batch.columns[column]
-        reason = f"the case has no {column}"
+        reason = f"{LACKS}{column}"
         if column != "reference" or not all(values):
             lacking |= {row: reason for row, value in enumerate(values) if _is_blank(metric, value)}
     rows = [row for row in range(len(batch)) if row not in lacking]

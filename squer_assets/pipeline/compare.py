@@ -112,20 +112,21 @@ def shared_cases(
         return shared, shared.clear(), dict(zip(COUNTS, (len(shared), 0, 0, 0), strict=True))
     ours, theirs = (run.contents(old.manifest["case_columns"]) for run in (new, old))
     both, same = (ours.join(theirs, on=on, how="semi") for on in (["case_id"], ours.columns))
-    sizes = (len(same), len(ours) - len(both), len(theirs) - len(both), len(both) - len(same))
     edited = both.join(same, on="case_id", how="anti").select("case_id")
+    sizes = (len(same), len(ours) - len(both), len(theirs) - len(both), len(edited))
     return shared.join(same, "case_id", "semi"), edited, dict(zip(COUNTS, sizes, strict=True))
 
 
 def _rows(new: Run, old: Run | SavedRun, shared: pl.DataFrame) -> list[Row]:
-    eval_set, theirs = new.eval_set, _versions(old)
+    eval_set = new.eval_set
+    unlike = {*mismatched(new, old), *_other_opponents(new, old)}
     layout, size = eval_set.layout, len(eval_set.cases)
     directions = {row["metric"]: row["direction"] for row in new.slices}
     scores = [run.scores().join(shared.lazy(), on="case_id") for run in (new, old)]
     pairs = []
     for full_name, direction in directions.items():
         name = full_name.partition(".")[0]
-        if theirs.get(name) == _versions(new)[name] and name not in _other_opponents(new, old):
+        if name in old.manifest["metrics"] and name not in unlike:
             sides = [
                 side.filter(metric=full_name).sort("row", "sample").collect() for side in scores
             ]

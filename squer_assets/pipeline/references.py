@@ -8,6 +8,7 @@ import polars as pl
 
 from squer_assets.errors import SquerError
 from squer_assets.files import append_lines
+from squer_assets.metrics.scoring import LACKS
 from squer_assets.pipeline.asking import Asker, Progress
 from squer_assets.pipeline.cell import Asking, Cell
 from squer_assets.pipeline.eval_sets import EvalSet, bump_command, load_eval_set
@@ -16,7 +17,7 @@ from squer_assets.project.references import content_keys, references_path
 from squer_assets.providers.limits import Caps
 from squer_assets.text import count, dollars
 
-_NO_REFERENCE = "the case has no reference"  # as a metric gives it
+_NO_REFERENCE = f"{LACKS}reference"
 
 
 def unwritten(

@@ -16,7 +16,7 @@ from squer_assets.errors import SettingError
 from squer_assets.providers.failures import Rejected
 from squer_assets.providers.prices import Prices, Usage
 from squer_assets.registry import Plugin, Registry
-from squer_assets.turns import are_turns, own_turns, role_of, said_in
+from squer_assets.turns import are_turns, dumped, own_turns, role_of, said_in, with_messages
 
 Status = Literal["ok", "empty", "refused", "cut_off"]
 _DATA_KEYS = ("contexts", "messages", "tool_calls", "state")  # which may stand beside `output`
@@ -62,11 +62,11 @@ class Reply:
             return value
         if value is None:
             raise Rejected("no answer: expected text or {output, data, cost_usd}, and got None")
-        value = _with_messages(value)
+        value = with_messages(value)
         if not (isinstance(value, Mapping) and ("output" in value or _is_trace(value))):
             return cls(_output_text(value))
         if beside := {name: value[name] for name in _DATA_KEYS if name in value}:
-            if turns := list(map(_dumped, beside.get("messages") or [])):
+            if turns := list(map(dumped, beside.get("messages") or [])):
                 if odd := [type(m).__name__ for m in turns if not isinstance(m, Mapping)]:
                     raise Rejected(f"a message is a mapping or a pydantic model, and got {odd[0]}")
                 turns = beside["messages"] = own_turns(turns, asked)
@@ -141,29 +141,10 @@ def holds_trace(value: Any) -> bool:
     """Whether a value that may as well be an answer in JSON has the shape of a trace."""
     if not isinstance(value, Mapping):
         return are_turns(value)
-    value = _with_messages(value)
+    value = with_messages(value)
     if "output" in value:
         return set(value) <= _KEYS and not set(value).isdisjoint(_DATA_KEYS)
     return _is_trace(value) and all(isinstance(m, Mapping) for m in value.get("messages", ()))
-
-
-def _with_messages(value: Any) -> Any:
-    """A trace that stands alone, or as the `output` of the Responses API, under `messages`."""
-    is_wrapped = isinstance(value, Mapping) and "messages" not in value
-    listed = value.get("output") if is_wrapped else value
-    if not (isinstance(listed, list) and listed):
-        return value
-    turns = list(map(_dumped, listed))
-    if not is_wrapped:
-        is_chat = all(isinstance(turn, Mapping) and "role" in turn for turn in listed)
-        return {"messages": turns} if is_chat or are_turns(turns) else value
-    if are_turns(turns) and all(turn.get("type") not in (None, "function") for turn in turns):
-        return {name: value[name] for name in value if name != "output"} | {"messages": turns}
-    return value
-
-
-def _dumped(message: Any) -> Any:
-    return message.model_dump() if hasattr(message, "model_dump") else message
 
 
 def plain(value: Any) -> Any:
